@@ -1,0 +1,102 @@
+"""Find the photos in a folder as people really keep it, and read each one's country off its path."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from ..config import SETTINGS_FILE
+from . import countries
+from .photo import is_photo
+
+LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "lost+found"}
+PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "trainset", "valset", "testset"}
+
+
+def printable(path: str) -> str:
+    """A file name need not be UTF-8; the text that stands for it must be."""
+    return path if path.isascii() else os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Each photo under `root` once, by its relative path. A link counts only if it leads somewhere new."""
+    seen: set[str] = set()
+    links: list[tuple[str, os.DirEntry[str]]] = []
+
+    def visit(name: str, path: str, real: str, is_folder: bool) -> Iterator[tuple[str, os.stat_result]]:
+        if real in seen:
+            skipped["links"] += 1
+            return
+        seen.add(real)
+        if not is_folder:
+            if os.path.isfile(path) and is_photo(path):
+                yield name, os.stat(path)
+            else:
+                skipped["files that are not photos"] += 1
+            return
+        entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        if any(entry.name == SETTINGS_FILE for entry in entries):
+            skipped["work folders"] += 1
+            return
+        skipped["empty folders"] += not entries
+        for entry in entries:
+            inner = f"{name}/{entry.name}" if name else entry.name
+            if entry.name.startswith(".") or entry.name.lower() in LITTER:
+                skipped["system files"] += 1
+            elif entry.is_symlink():
+                links.append((inner, entry))
+            else:
+                yield from visit(inner, entry.path, real + os.sep + entry.name, entry.is_dir())
+
+    top = root.resolve()
+    yield from visit("", str(root), str(top), True)
+    for name, link in links:  # last, so that a real path wins; the list grows while it is read
+        real = os.path.realpath(link.path)
+        if os.path.exists(real) and not top.is_relative_to(real):
+            yield from visit(name, link.path, real, os.path.isdir(real))
+        else:
+            skipped["links"] += 1
+
+
+def _unwrap(folders: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Strip what stands above the countries: a folder that holds everything, or one that holds countries."""
+    while True:
+        inside = defaultdict(set)
+        for parts in filter(None, folders.values()):
+            inside[parts[0]].update(parts[1:2])
+        wrappers = {
+            top
+            for top, names in inside.items()
+            if names and not countries.code_of(top)
+            if len(inside) == 1 or sum(countries.code_of(name) is not None for name in names) > max(1, len(names) / 2)
+        }
+        if not wrappers:
+            return folders
+        folders = {path: parts[1:] if parts and parts[0] in wrappers else parts for path, parts in folders.items()}
+
+
+def list_photos(root: Path) -> tuple[pd.DataFrame, dict[str, int]]:
+    """A row for each photo (path, file, bytes, mtime, country, region), and a count of what was skipped."""
+    skipped: Counter[str] = Counter()
+    found = [
+        (name.rpartition("/")[0], name, status.st_size, status.st_mtime_ns) for name, status in walk(root, skipped)
+    ]
+    folders = {folder: printable(folder).split("/") for folder, *_ in found}
+    merged = {part for parts in folders.values() for part in parts if countries.plain(part) in PARTS}
+    skipped["train and test folders, merged to be split anew"] = len(merged)
+    folders = _unwrap({path: [p for p in parts if p and p not in merged] for path, parts in folders.items()})
+
+    classes = countries.classes(parts[0] for parts in folders.values() if parts)
+    regions: dict[tuple[str, str], str] = {}
+    labels = {}
+    for folder, parts in sorted(folders.items()):
+        if parts:
+            country, region = classes[parts[0]], unicodedata.normalize("NFC", "".join(parts[1:2]))
+            labels[folder] = country, regions.setdefault((country, countries.plain(region)), region)
+    rows = sorted((printable(name), name, *rest, *labels[folder]) for folder, name, *rest in found if folder in labels)
+    skipped["photos outside any country's folder"] = len(found) - len(rows)
+    table = pd.DataFrame(rows, columns=["path", "file", "bytes", "mtime", "country", "region"], dtype=object)
+    return table, dict(+skipped)

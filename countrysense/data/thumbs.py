@@ -1,0 +1,93 @@
+"""Read each photo once: measure it for cleaning, and keep a thumbnail for training.
+
+A photo's id is the digest of its bytes, so moving or downloading it again decodes nothing.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ..console import UserError, progress
+from ..store import Store
+from ..workdir import digest, read
+from . import photo
+
+FACTS = ["error", "width", "height", "brightness", "sharpness", "phash"]
+SKETCH = 32  # the side of the grey sketch that confirms a duplicate; it precedes the JPEG in a record
+
+
+def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
+    """A photo's record and its FACTS."""
+    import imagehash
+
+    try:
+        image, (width, height) = photo.read_photo(data, size)
+    except photo.BadPhoto as bad:
+        return b"", [bad.reason, bad.value or 0, 1, 0, 0, 0]
+    grey = image.convert("L")
+    left, right = 0.0, 1.0
+    game_width, game_height = photo.GAME_FRAME
+    if (width, height) != photo.GAME_FRAME and abs(width * game_height / game_width - height) < 1.5:
+        # A resized screenshot stays whole, but is compared without the controls, as its original is.
+        left, right = photo.GAME_LEFT / game_width, 1 - photo.GAME_RIGHT / game_width
+    sketch = grey.resize(
+        (SKETCH, SKETCH), Image.Resampling.BILINEAR, (left * grey.width, 0, right * grey.width, grey.height)
+    )
+    phash = int(np.packbits(imagehash.phash(sketch).hash).view(">i8")[0])
+    levels = np.asarray(grey, dtype=np.float32)
+    facts = ["", width, height, round(float(levels.mean()), 3), round(photo.sharpness(levels), 3), phash]
+    return sketch.tobytes() + photo.encode(image), facts
+
+
+class Thumbs(Store):
+    def __init__(self, folder: Path, size: int = photo.SIZE) -> None:
+        super().__init__(folder / "thumbs" / str(size))
+        self.size = size
+
+    def images(self, ids: Iterable[str]) -> Iterator[Image.Image]:
+        return (photo.decode(record[SKETCH**2 :]) for record in self.get(ids))
+
+    def sketches(self, ids: Iterable[str]) -> Iterator[np.ndarray]:
+        return (np.frombuffer(data, np.uint8).reshape(SKETCH, SKETCH) for data in self.get(ids, SKETCH**2))
+
+    def table(self, photos: pd.DataFrame) -> pd.DataFrame:
+        """The photos with their FACTS."""
+        return photos.join(pd.DataFrame([self.facts[name] for name in photos.id], photos.index, FACTS))
+
+    def scan(self, root: Path, photos: pd.DataFrame) -> list[str]:
+        """The id of each photo. Those whose `id` is not in the store yet are read."""
+        ids = list(photos.id)
+        todo = [(i, *row) for i, row in enumerate(zip(photos.file, photos.bytes, strict=True)) if ids[i] not in self]
+
+        def read_one(job: tuple[int, str, int]) -> list[tuple[str, bytes, Any]]:
+            i, file, size = job
+            if size > photo.MAX_BYTES:
+                ids[i] = "oversize"
+                return [(ids[i], b"", ["too_large", 0, 1, 0, 0, 0])]
+            try:
+                data = read(root / file)
+            except OSError as error:
+                raise UserError(
+                    f"Cannot read {root / file}: {error.strerror}. The disk failed, not the photo. "
+                    "Run again to go on from here."
+                ) from error
+            ids[i] = digest(data)
+            return [] if ids[i] in self else [(ids[i], *measure(data, self.size))]
+
+        # Pillow releases the GIL, so threads use every core, and scripts need no main guard.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        with ThreadPoolExecutor(min(cores + 1, 8)) as pool, progress(None, "Reading photos", total=len(todo)) as bar:
+            try:
+                for start in range(0, len(todo), 512):
+                    for records in pool.map(read_one, todo[start : start + 512]):
+                        self.add(records)
+                        bar.update()
+            finally:
+                self.flush()
+        return ids

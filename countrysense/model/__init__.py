@@ -1,0 +1,1 @@
+"""The network, and how it is trained and stored."""

@@ -1,0 +1,170 @@
+"""The two phases of one preset, each redone only when its photos or settings change."""
+
+import json
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from PIL import Image
+
+from .config import Config
+from .console import progress, say
+from .data.cleaning import lottery
+from .data.thumbs import Thumbs
+from .dataset import Dataset
+from .model import backbone
+from .model.checkpoint import Checkpoints
+from .model.feed import Feed
+from .model.frozen import CHUNK, Frozen
+from .model.hardware import Hardware, ahead
+from .model.head import Classifier, Labels, fit_probe
+from .model.loop import Trainer, validation
+from .model.model import Card, Model, Seen, finished
+from .results import describe
+from .results.sheets import ACROSS, Tile
+from .workdir import Files, key_of, to_json
+
+UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
+
+History = list[dict[str, Any]]
+
+
+def see(model: Model, thumbs: Thumbs, photos: pd.DataFrame, label: str) -> Seen:
+    ids = list(photos.id)
+    chunks = [ids[start : start + CHUNK] for start in range(0, len(ids), CHUNK)]
+    views = ahead(lambda chunk: model.views(thumbs.images(chunk)), chunks)
+    return Seen.join(model.see(*pixels) for pixels in progress(views, label, total=len(chunks), unit="batch"))
+
+
+def run_phase(job: dict[str, Any]) -> tuple[Classifier, History]:
+    """Everything a process needs for a phase is in `job`, so the others under torchrun only read the work folder."""
+    cfg, labels = Config(**job["settings"]), job["labels"]
+    hardware = Hardware(cfg.precision)
+    vit = backbone.load(cfg.backbone, hardware.device)
+    frozen = Frozen(
+        cfg.backbone, cfg.views, Thumbs(job["work"], job["size"]), job["ids"], hardware, cfg.blocks, cfg.steady
+    )
+    net = Classifier(vit, cfg.blocks, len(labels))
+    if job["head"]:
+        net.head.load_state_dict(safetensors.torch.load(job["head"]))
+    trainer = Trainer(net, Feed(frozen, job["targets"], cfg), labels, job["train"], job["tune"], job["phase"])
+    return net, trainer.fit(job["checkpoints"])
+
+
+def assist() -> None:
+    """What every process but the first does under torchrun: join each phase that the first one starts."""
+    while job := Hardware().share(None):
+        run_phase(job)
+
+
+class Training:
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.cfg = data, data.cfg.sized(len(data.rows("split", "train")))
+        self.hardware, self.folder = Hardware(data.cfg.precision), data.work.root / data.cfg.preset
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels.learnt_from(self.data.photos[self.data.photos.split == "train"], self.cfg)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        return self.labels.of(self.data.photos)
+
+    @cached_property
+    def frozen(self) -> Frozen:
+        return self.data.frozen(self.cfg.backbone, self.cfg.views)
+
+    @cached_property
+    def probe_key(self) -> str:
+        cfg, photos = self.cfg, self.data.photos
+        settings = cfg.of("probe", "labels") | {"backbone": backbone.fingerprint(cfg.backbone), "seed": cfg.seed}
+        return key_of(settings, *(photos[name].tolist() for name in ("id", "country", "region", "split", "role")))
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.probe_key, self.cfg.of("finetune"))
+
+    def _run(self, phase: int, key: str, head: bytes | None) -> tuple[Classifier, History]:
+        data = self.data
+        job = {
+            "settings": self.cfg.given, "work": data.work.root, "size": self.frozen.thumbs.size, "ids": self.frozen.ids,
+            "labels": self.labels, "targets": self.targets, "train": data.rows("split", "train"),
+            "tune": data.rows("role", "tune"), "phase": phase, "head": head,
+            "checkpoints": Checkpoints(self.folder / "checkpoints", key),
+        }  # fmt: skip
+        return run_phase(self.hardware.share(job))
+
+    @cached_property
+    def probe(self) -> tuple[bytes, History]:
+        """The head after phase 1, as safetensors, and how it validated."""
+        cfg, data = self.cfg, self.data
+        weights, record = f"{cfg.preset}/probe.safetensors", f"{cfg.preset}/probe.json"
+
+        def build() -> Files:
+            if cfg.probe_epochs:
+                net, history = self._run(1, self.probe_key, None)
+                head = net.head
+            else:
+                train, tune = data.rows("split", "train"), data.rows("role", "tune")
+                features = self.frozen.features(data.work.root, [*train, *tune])
+                head = fit_probe(features[: len(train)], self.targets[train], self.labels, cfg, self.hardware.device)
+                logits = head(torch.from_numpy(features[len(train) :]).to(head.weight))
+                history = [validation(1, 0, None, logits, self.labels, self.targets[tune])]
+            return {weights: safetensors.torch.save(head.cpu().state_dict()), record: to_json(history)}
+
+        files = data.work.make(f"{cfg.preset}-probe", self.probe_key, build)
+        return files[weights], json.loads(files[record])
+
+    def unseen(self, choosing: list[str] | None = None) -> pd.DataFrame:
+        """Photos of countries dropped as too small: every second country, or all but those that did the `choosing`."""
+        small = self.data.cleaned[self.data.cleaned.reason == "small_country"]
+        names = small.country.unique()
+        if choosing is None:
+            return describe.some(small[small.country.isin(names[np.argsort(lottery(names))][1::2])], UNSEEN_PHOTOS)
+        return describe.some(small[~small.country.isin(choosing)], UNSEEN_PHOTOS)
+
+    def see(self, model: Model, photos: pd.DataFrame, label: str) -> Seen:
+        return see(model, self.data.thumbs_for(model.vit.shape.size, photos), photos, label)
+
+    @cached_property
+    def card(self) -> Card:
+        """The saved model's card, after training it if need be."""
+        cfg, data = self.cfg, self.data
+        card = finished(self.folder / "model")
+        if card is None or card.about["key"] != self.key:
+            head, history = self.probe
+            net, later = self._run(2, self.key, head)
+            rows = data.rows("split", "val")
+            val, unseen = data.photos.iloc[rows], self.unseen()
+            card = Card(cfg.backbone, cfg.views, cfg.blocks, self.labels)
+            card.about = {
+                "key": self.key, "fingerprint": backbone.fingerprint(cfg.backbone), "preset": cfg.preset,
+                "drawn": cfg.source == "demo", "hardware": str(self.hardware), "history": history + later,
+                "settings": cfg.of("labels", "probe", "finetune"), "score_chosen_with": sorted(set(unseen.country)),
+            }  # fmt: skip
+            model = Model(card, net, self.hardware)
+            seen = self.see(model, data.kept.iloc[rows], "Calibrating")
+            unknown = self.see(model, unseen, "Unseen countries").logits if len(unseen) else seen.logits[:0]
+            card.calibrate(seen, self.targets[rows], val.role.to_numpy(), (val.region != "").to_numpy(), unknown)
+            if model.save(self.folder / "model"):
+                say(f"The model before this one is kept in {self.folder / 'model-previous'}.")
+        Checkpoints(self.folder / "checkpoints", self.key).clear()
+        return card
+
+    def sample_views(self) -> list[Tile]:
+        """Two training photos, each followed by what five steps would show the model."""
+        cfg, shape = self.cfg, self.frozen.vit.shape
+        feed = Feed(
+            Frozen(cfg.backbone, cfg.views, self.frozen.thumbs, self.frozen.ids, self.hardware, 1, False),
+            self.targets,
+            cfg,
+        )
+        tiles: list[Tile] = []
+        for row in describe.some(self.data.photos[self.data.photos.split == "train"], 2).index:
+            tiles += describe.tiles(self.data.photos.loc[[row]], self.data.thumbs, [self.data.photos.country[row]])
+            kept = round(shape.patches * cfg.keep_patches)
+            tiles += [(Image.fromarray(feed.picture(row, kept, seed)), "") for seed in range(ACROSS - 1)]
+        return tiles
