@@ -13,10 +13,10 @@ from PIL import Image
 from .config import SETTINGS_FILE, Config, checked
 from .console import UserError, say
 from .data import countries, folders, photo
+from .model import trust
 from .model.frozen import CHUNK
 from .model.hardware import Hardware, ahead
 from .model.model import Model, Seen
-from .results import trust
 from .results.prediction import LANGUAGES, Prediction
 from .workdir import read
 

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from .config import Config
 from .console import UserError, progress
 from .data.sources import CREDITS
-from .results import plots, trust
+from .model import trust
+from .results import plots
 from .results.summary import Section, Summary
 from .stages import opened
 

@@ -77,7 +77,8 @@ def _shrink(image: Image.Image, size: int, ours: bool) -> tuple[Image.Image, tup
     target = [max(1, round(side * scale)) for side in (right - left, full[1])]
     box = (left * fraction, 0, right * fraction, full[1] * fraction)
     limit = MAX_ASPECT * size
-    small = _rgb(image).resize((min(target[0], limit), min(target[1], limit)), Image.Resampling.BICUBIC, box, 3)
+    # Scaling down, Hamming is as sharp as bicubic at the cost of bilinear.
+    small = _rgb(image).resize((min(target[0], limit), min(target[1], limit)), Image.Resampling.HAMMING, box, 3)
     if turn is not None:
         small = small.transpose(turn)
     small.info = {}

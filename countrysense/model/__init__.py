@@ -1,1 +1,1 @@
-"""The network, and how it is trained and stored."""
+"""The network, and how it is trained, calibrated and stored."""

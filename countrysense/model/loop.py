@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from ..console import UserError, leader, progress, say
-from ..results import trust
-from . import views
+from . import trust, views
 from .checkpoint import Checkpoints
 from .feed import Batch, Feed
 from .frozen import CHUNK

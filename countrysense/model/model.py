@@ -15,9 +15,8 @@ from scipy.special import softmax
 from ..config import FORMAT
 from ..console import UserError
 from ..data import countries
-from ..results import trust
 from ..workdir import digest, read, to_json, write
-from . import backbone, views
+from . import backbone, trust, views
 from .hardware import Hardware
 from .head import Classifier, Labels
 from .zeroshot import Prompts

@@ -1,1 +1,1 @@
-"""Metrics, calibration, figures and the report."""
+"""Metrics, figures and the report."""

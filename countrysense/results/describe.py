@@ -60,7 +60,8 @@ def dropped_sheet(photos: pd.DataFrame, thumbs: Thumbs) -> bytes:
         rows = photos[photos.reason == reason]
         title = f"{reason}: {len(rows):,}"
         if reason in ("duplicate", "label_conflict"):
-            shown = by_path.loc[rows[["path", "duplicate_of"]].head(ACROSS).to_numpy().ravel()]
+            pairs = {frozenset(pair): pair for pair in zip(rows.path, rows.duplicate_of, strict=True)}
+            shown = by_path.loc[[path for pair in list(pairs.values())[:ACROSS] for path in pair]]
             title += ", each beside its match"
         elif reason in ("too_small", "too_dark", "too_bright", "blurry"):
             shown = rows.sort_values("value", ascending=reason != "too_bright")

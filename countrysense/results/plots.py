@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from ..data import countries
-from . import trust
+from ..model import trust
 
 BLUE, ORANGE, GREEN, GREY = "#2563a8", "#d9731a", "#2f8f5b", "#9aa3b0"
 

@@ -10,8 +10,9 @@ import pandas as pd
 from ..config import Config
 from ..data.sources import CREDITS
 from ..data.thumbs import Thumbs
+from ..model import trust
 from ..model.model import Card, Seen
-from . import describe, metrics, plots, trust
+from . import describe, metrics, plots
 from .sheets import Tile, sheet
 from .summary import Section, Summary, percent
 
