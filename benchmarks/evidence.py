@@ -49,9 +49,8 @@ if __name__ == "__main__":
         [falls(predictor.model, photo.read_photo(p.read_bytes())[0], rng) for p in chosen[0][: args.maps]]
     ).T
     error = 2 * (hot - random).std(ddof=1) / np.sqrt(len(hot))
-    print(
-        f"fall: hottest {hot.mean():.3f}, random {random.mean():.3f} (± {error:.3f}); larger in {(hot > random).sum()} of {len(hot)}"
-    )
+    print(f"fall: hottest {hot.mean():.3f}, random {random.mean():.3f} (± {error:.3f})")
+    print(f"larger in {(hot > random).sum()} of {len(hot)}")
     for folder, own in zip(args.folders, chosen, strict=True):
         away = [result.path for result in predictor.predict(own[: args.gate]) if result.reason == "not_a_street"]
         print(f"{folder.name}: {len(away)} of {len(own[: args.gate])} turned away", away)

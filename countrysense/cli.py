@@ -36,7 +36,7 @@ def parser() -> Parser:
         groups: dict[str, Any] = {}
         for name, spec in list(SETTINGS.items())[1:]:
             stage, kind, choices = spec.metadata["stage"], type(spec.default), spec.metadata["choices"]
-            options: dict[str, Any] = {
+            options: Any = {
                 bool: {"action": argparse.BooleanOptionalAction},
                 tuple: {"nargs": "*", "metavar": "NAME"},
             }.get(kind, {"type": kind, "metavar": "|".join(choices) or ("TEXT" if kind is str else "N")})
@@ -69,8 +69,8 @@ def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
         hardware.join_processes()
         if not leader():
             return assist()
-    for stage in list(STAGES)[1:] if command == "run" else [command]:
-        print(stages.evaluate(cfg, on) if stage == "evaluate" else getattr(stages, stage)(cfg), end="\n\n", flush=True)
+    for summary in stages.run(cfg, list(STAGES)[1:] if command == "run" else [command], on):
+        print(summary, end="\n\n", flush=True)
     if shared:
         hardware.Hardware().share(None)
 

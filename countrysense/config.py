@@ -157,7 +157,7 @@ class Config:
         return saved
 
 
-SETTINGS = {spec.name: spec for spec in fields(Config) if spec.metadata}
+SETTINGS: dict[str, Any] = {spec.name: spec for spec in fields(Config) if spec.metadata}
 
 
 def default_work(source: str | None) -> str:

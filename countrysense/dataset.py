@@ -58,7 +58,8 @@ class Dataset:
         try:
             if root.resolve() == Path(self.cfg.source).resolve():
                 raise UserError(f"{root} is the source, which is never written to. Choose another work folder.")
-            if not (root / "stamps").is_dir() and (theirs := [name for name in OURS if (root / name).exists()]):
+            is_ours = (root / SETTINGS_FILE).exists() or (root / "stamps").is_dir()
+            if not is_ours and (theirs := [name for name in OURS if (root / name).exists()]):
                 raise UserError(
                     f"{root} is not a work folder, and its {theirs[0]} would be overwritten. Choose another."
                 )
@@ -79,7 +80,6 @@ class Dataset:
     def remember(self) -> None:
         if (settings := to_json(self.cfg.to_save(), 1)) != to_json(self.before, 1):
             write(self.work.root / SETTINGS_FILE, settings)
-        (self.work.root / "stamps").mkdir(exist_ok=True)
 
     @cached_property
     def scan(self) -> dict[str, Any]:

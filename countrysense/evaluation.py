@@ -16,71 +16,82 @@ from .model.frozen import Frozen
 from .model.model import Model, Seen
 from .results import report
 from .results.summary import Summary
-from .training import Training
-from .training import see as see_photos
-from .workdir import Files, digest, key_of, to_csv, to_json
+from .training import Training, see
+from .workdir import Files, key_of, to_csv, to_json
 
 
 def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
     cfg, data = training.cfg, training.data
-    other = read_folder(Path(on).expanduser(), least=1)[0] if on else None  # a wrong folder fails before any training
-    card, folder, notes = training.card, cfg.preset, []
-    if other is None:
-        photos = pd.concat(
-            [data.kept.iloc[data.rows("split", "test")], training.unseen(card.about["score_chosen_with"])]
-        )
-        thumbs, title = data.thumbs_for(training.frozen.vit.shape.size, photos), "the test split"
+    if on:
+        root = Path(on).expanduser().resolve()
+        folder, title = f"{cfg.preset}/on/{root.name}", root.name
+        photos, thumbs, seen, note = _other_folder(training, root, folder)
     else:
-        root = Path(on or "").expanduser().resolve()
-        folder, title = f"{folder}/on/{root.name}", root.name
-        photos, thumbs, notes = _strangers(training, root, other)
-
-    def look() -> Files:
-        seen = see_photos(Model.load(training.folder / "model", training.hardware), thumbs, photos, "Testing")
-        np.savez(buffer := io.BytesIO(), **seen._asdict(), path=photos.path.to_numpy(str))
-        return {f"{folder}/outputs.npz": buffer.getvalue()}
-
-    key = key_of(card.about["key"], card.temperature, photos.id.tolist(), photos.path.tolist())
-    (outputs,) = data.work.make(f"{folder}/outputs", key, look).values()
-    arrays = np.load(io.BytesIO(outputs))
-    seen = Seen(*(arrays[name] for name in Seen._fields))
+        folder, title, note = cfg.preset, "the test split", ""
+        unseen = training.unseen(training.card.about["score_chosen_with"])
+        photos = pd.concat([data.kept.iloc[data.rows("split", "test")], unseen])
+        thumbs = data.thumbs_for(training.frozen.thumbs.size, photos)
+        seen = _outputs(training, photos, thumbs, folder)
     head = safetensors.numpy.load(training.probe[0])
-    scored = report.Scored(card, photos, seen, seen.frozen @ head["weight"].T + head["bias"], cfg.error_budget)
-    summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", notes, thumbs, cfg)
+    scored = report.Scored(training.card, photos, seen, seen.frozen @ head["weight"].T + head["bias"], cfg.error_budget)
+    summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", note, thumbs, cfg)
 
     def build() -> Files:
         files = {"metrics.json": to_json(summary.metrics, 1), "per_country.csv": to_csv(scored.per_country)}
         files |= {"confusion.png": scored.confusion_picture, "report.html": summary.html(page=True).encode()}
         return {f"{folder}/{name}": content for name, content in files.items()}
 
-    data.work.make(f"{folder}/report", key_of(digest(outputs), summary.metrics, summary.lines), build)
+    data.work.make(
+        f"{folder}/report", key_of(training.key, photos.path.tolist(), summary.metrics, summary.lines), build
+    )
     summary.lines.append(f"The full report is {data.work.root / folder / 'report.html'}")
     return summary
 
 
-def _strangers(training: Training, root: Path, photos: pd.DataFrame) -> tuple[pd.DataFrame, Thumbs, list[str]]:
-    """Another folder's photos, less those that cleaning would drop and those that the model has in effect seen."""
-    cfg, data, total = training.cfg, training.data, len(photos)
+def _outputs(training: Training, photos: pd.DataFrame, thumbs: Thumbs, folder: str) -> Seen:
+    """What the saved model makes of the photos."""
+
+    def build() -> Files:
+        seen = see(Model.load(training.folder / "model", training.hardware), thumbs, photos, "Testing")
+        np.savez(buffer := io.BytesIO(), **seen._asdict(), path=photos.path.to_numpy(str))
+        return {f"{folder}/outputs.npz": buffer.getvalue()}
+
+    key = key_of(training.key, training.card.temperature, photos.id.tolist(), photos.path.tolist())
+    (content,) = training.data.work.make(f"{folder}/outputs", key, build).values()
+    arrays = np.load(io.BytesIO(content))
+    return Seen(*(arrays[name] for name in Seen._fields))
+
+
+def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataFrame, Thumbs, Seen, str]:
+    """Its photos, less those that cleaning would drop and those that the model has in effect seen."""
+    cfg, data, found = training.cfg, training.data, read_folder(root, least=1)[0]
     thumbs = Thumbs(data.work.root, training.frozen.thumbs.size)
-    spelling = {countries.identity(name): name for name in training.card.labels.countries}
-    photos = photos.assign(
-        id=thumbs.scan(root, photos), country=[spelling.get(countries.identity(c), c) for c in photos.country]
-    )
-    photos = cleaning.judge_photos(thumbs.table(photos), thumbs, cfg).query("reason == ''")
-    usable, rows = len(photos), np.flatnonzero(data.photos.split != "test")
+    spelling = {countries.identity(name): name for name in training.labels.countries}
+    names = [spelling.get(countries.identity(name), name) for name in found.country]
+    photos = cleaning.judge_photos(thumbs.table(found.assign(id=thumbs.scan(root, found), country=names)), thumbs, cfg)
+    photos, rows = photos[photos.reason == ""], np.flatnonzero(data.photos.split != "test")
     both = pd.concat([data.kept.iloc[rows], photos])
-    original = cleaning.find_originals(both, lambda some: thumbs.sketches(both.id.iloc[some]), cfg)
-    photos = photos[original[len(rows) :] >= len(rows)]
-    if cfg.twin_similarity < 1 and len(photos):
-        ours = data.features()[rows]
-        frozen = Frozen(cfg.group_backbone, 2, thumbs, list(photos.id), training.hardware, 1, keep=False)
-        theirs = frozen.features(data.work.root, range(len(photos)))
-        closest = splitting.closest(theirs, photos.country.to_numpy(), ours, data.photos.country.to_numpy()[rows])
-        photos = photos[closest < cfg.twin_similarity]
-    note = (
-        f"Of its {total:,} photos, {total - usable:,} fail cleaning, and {usable - len(photos):,} are left out as "
-        "copies of a training or validation photo, or as likely the same place."
+    new = cleaning.find_originals(both, lambda some: thumbs.sketches(both.id.iloc[some]), cfg)[len(rows) :] >= len(rows)
+    known = photos.country.isin(spelling.values()).to_numpy()
+    nothing = UserError(
+        f"{root} has no usable photo of a country that the model knows and a place that it has not seen."
     )
-    if not photos.country.isin(spelling.values()).any():
-        raise UserError(f"{root} has no new photo of a country that the model knows. {note}")
-    return photos, thumbs, [note]
+    if not (new & known).any():
+        raise nothing
+    usable, photos, known = len(photos), photos[new], known[new]
+    seen = _outputs(training, photos, thumbs, folder)
+    if cfg.twin_similarity < 1:
+        theirs = seen.frozen
+        if (cfg.backbone, cfg.views) != (cfg.group_backbone, 2):
+            frozen = Frozen(cfg.group_backbone, 2, thumbs, list(photos.id), training.hardware, 1, keep=False)
+            theirs = frozen.features(data.work.root, range(len(photos)))
+        ours = data.features()[rows], data.photos.country.to_numpy()[rows]
+        new = splitting.closest(theirs, photos.country.to_numpy(), *ours) < cfg.twin_similarity
+        if not (new & known).any():
+            raise nothing
+        photos, seen = photos[new], seen.rows(new)
+    note = (
+        f"Of its {len(found):,} photos, {len(found) - usable:,} fail cleaning, and {usable - len(photos):,} are left "
+        "out as copies of a training or validation photo, or as likely the same place."
+    )
+    return photos, thumbs, seen, note

@@ -61,19 +61,12 @@ class Predictor:
         """
         if not isinstance(photos, str | os.PathLike | Image.Image):
             return list(self.stream(photos, error_budget, lang))
-        results = list(self.stream([photos], error_budget, lang))
-        if not isinstance(photos, Image.Image) and Path(photos).expanduser().is_dir():
-            return results
-        if "error" in results[0]:
-            raise UserError(str(results[0]))
-        return results[0]
+        is_folder = not isinstance(photos, Image.Image) and Path(photos).expanduser().is_dir()
+        return (list if is_folder else _only)(self.stream([photos], error_budget, lang))
 
     def explain(self, one: Photo, error_budget: float = Config.error_budget, lang: str = "en") -> Prediction:
         """A prediction whose `figure` shows the evidence, as a PNG."""
-        (result,) = self.stream([one], error_budget, lang, explain=True)
-        if "error" in result:
-            raise UserError(str(result))
-        return result
+        return _only(self.stream([one], error_budget, lang, explain=True))
 
     def stream(
         self,
@@ -94,12 +87,13 @@ class Predictor:
         chunks = iter(lambda: list(islice(waiting, CHUNK)), [])
         for chunk in ahead(lambda some: [self._read(one) for one in some], chunks):
             images = [image for _, image in chunk if isinstance(image, Image.Image)]
-            rows = zip(*self.model.see(*self.model.views(images)), strict=True) if images else iter(())
+            batch = self.model.see(*self.model.views(images)) if images else None
+            rows = (batch.rows([i]) for i in range(len(images)) if batch)
             for path, image in chunk:
                 if isinstance(image, str):
                     yield Prediction(lang, path=path, error=image)
                     continue
-                seen = Seen(*(np.asarray(value)[None] for value in next(rows)))
+                seen = next(rows)
                 result = Prediction(lang, path=path, **self._answer(seen, lang, *thresholds), model=str(self))
                 if explain:
                     result.figure = evidence.figure(image, seen, result)
@@ -153,6 +147,13 @@ class Predictor:
                 for i in np.argsort(-regions, kind="stable")[:TOP]
             ]
         return found
+
+
+def _only(results: Iterable[Prediction]) -> Prediction:
+    found = list(islice(results, 2))
+    if len(found) != 1 or "error" in found[0]:
+        raise UserError(str(found[0]) if len(found) == 1 else "Give one photo, not a folder.")
+    return found[0]
 
 
 def _expand(photos: Iterable[Photo]) -> Iterator[Photo]:

@@ -23,8 +23,9 @@ from .model.hardware import Hardware, ahead
 from .model.head import Classifier, Labels, fit_probe
 from .model.loop import Trainer, validation
 from .model.model import Card, Model, Seen, finished
-from .results import describe
+from .results import describe, report
 from .results.sheets import ACROSS, Tile
+from .results.summary import Summary
 from .workdir import Files, key_of, to_json
 
 UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
@@ -153,6 +154,10 @@ class Training:
                 say(f"The model before this one is kept in {self.folder / 'model-previous'}.")
         Checkpoints(self.folder / "checkpoints", self.key).clear()
         return card
+
+    def summary(self, phase: int) -> Summary:
+        history = self.probe[1] if phase == 1 else self.card.about["history"]
+        return report.phase(phase, history, self.cfg, self.sample_views, self.data.photos)
 
     def sample_views(self) -> list[Tile]:
         """Two training photos, each followed by what five steps would show the model."""

@@ -45,7 +45,7 @@ def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Config) -> pd.DataFr
     _drop(photos, "blurry", photos.sharpness < cfg.min_sharpness, photos.sharpness)
 
     # The best copy has the most pixels, then the largest file, then the shortest name ("a.jpg", not "a copy.jpg").
-    left = photos[photos.reason == ""].assign(name=photos.path.str.len())
+    left = photos.assign(name=photos.path.str.len())[photos.reason == ""]
     left = left.sort_values(["pixels", "bytes", "name", "path"], ascending=[False, False, True, True])
     ids = left.id.to_numpy()
     original = find_originals(left, lambda rows: thumbs.sketches(ids[rows]), cfg)

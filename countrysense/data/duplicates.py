@@ -46,7 +46,7 @@ def originals(ids: list[str], hashes: np.ndarray, sketches: Sketches, distance: 
     A photo is compared with originals only, so a chain of near matches cannot join two strangers.
     """
     unique, bucket, counts = np.unique(hashes.view(np.uint64), return_inverse=True, return_counts=True)
-    near = defaultdict(list, {int(b): [] for b in np.flatnonzero(counts > 1)})
+    near: dict[int, list[int]] = defaultdict(list, {int(b): [] for b in np.flatnonzero(counts > 1)})
     for a, b in close_pairs(unique, distance).tolist():
         near[a].append(b)
         near[b].append(a)

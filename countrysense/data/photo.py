@@ -36,7 +36,8 @@ def is_photo(path: str | Path) -> bool:
         return True
     with open(path, "rb") as file:
         start = file.read(32)
-    return any(Image.OPEN[kind][1](start) is True for kind in FORMATS if kind != "PPM" and kind in Image.OPEN)  # type: ignore[misc]
+    kinds = set(FORMATS) & set(Image.OPEN) - {"BMP", "PPM"}  # their two-letter marks also begin plain text
+    return any(Image.OPEN[kind][1](start) is True for kind in kinds)  # type: ignore[misc]
 
 
 def check_bytes(size: int) -> None:

@@ -52,7 +52,7 @@ class Feed:
     def batch(self, rows: np.ndarray, kept: int, seed: list[int]) -> Batch | None:
         """This process's share of a batch, with `kept` patches of each photo."""
         mine = np.flatnonzero(self.frozen.mine(rows))
-        samples = [self.sample(rows[i], kept, np.random.default_rng([*seed, i])) for i in mine]
+        samples = [self.sample(rows[i], kept, np.random.default_rng([*seed, int(i)])) for i in mine]
         return Batch(*map(torch.stack, zip(*samples, strict=True))) if samples else None
 
     def tokens(self, batch: Batch) -> Tensor:

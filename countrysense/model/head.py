@@ -114,6 +114,6 @@ def fit_probe(
 
     solver.step(objective)
     head.requires_grad_(False)
-    head.weight *= scale  # fold the standardisation into the layer
-    head.bias -= head.weight @ mean
+    head.weight.mul_(scale)  # fold the standardisation into the layer
+    head.bias.sub_(head.weight @ mean)
     return head

@@ -15,7 +15,7 @@ from scipy.special import softmax
 from ..config import FORMAT
 from ..console import UserError
 from ..data import countries
-from ..workdir import digest, read, to_json, write
+from ..workdir import digest, key_of, read, to_json, write
 from . import backbone, trust, views
 from .hardware import Hardware
 from .head import Classifier, Labels
@@ -29,6 +29,9 @@ class Seen(NamedTuple):
     street: np.ndarray
     zero_shot: np.ndarray
     logits: np.ndarray
+
+    def rows(self, which: Any) -> "Seen":
+        return Seen(*(array[which] for array in self))
 
     @classmethod
     def join(cls, parts: Iterable["Seen"]) -> "Seen":
@@ -135,7 +138,8 @@ class Model:
 def _write_folder(folder: Path, card: Card, weights: bytes) -> None:
     name = f"weights-{digest(weights)}.safetensors"
     write(folder / name, weights)
-    write(folder / "model.json", to_json({"format": FORMAT, "weights": name, **asdict(card)}))
+    facts = asdict(card)
+    write(folder / "model.json", to_json({"format": FORMAT, "weights": name, "digest": key_of(facts), **facts}))
     for other in set(folder.glob("weights-*.safetensors")) - {folder / name}:
         other.unlink(missing_ok=True)
 
@@ -148,8 +152,8 @@ def read_folder(folder: Path) -> tuple[Card, bytes]:
             raise UserError(f"{folder} was made by a newer CountrySense. Upgrade to open it.")
         name = Path(saved.pop("weights")).name
         weights = read(folder / name)
-        if digest(weights) not in name:
-            raise ValueError(f"{name} does not match its digest")
+        if saved.pop("digest") != key_of(saved) or digest(weights) not in name:
+            raise ValueError("a file does not match its digest")
         saved["labels"] = Labels(saved["labels"]["countries"], [tuple(pair) for pair in saved["labels"]["regions"]])
         return Card(**saved | {key: trust.Record(**saved[key]) for key in ("record", "region_record")}), weights
     except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError) as error:

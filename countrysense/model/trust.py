@@ -77,11 +77,12 @@ class Record:
         """
         if not self.tune or not self.certify:
             return None
-        (score, stated, _), (other, right) = np.array(self.tune).T, np.array(self.certify).T
+        (score, stated, of_truth), (other, right) = np.array(self.tune).T, np.array(self.certify).T
         rungs = np.unique(np.quantile(score, np.linspace(0, 1, RUNGS, endpoint=False), method="lower"))[::-1]
         # Start where a pass is likeliest: too strict a start has too few photos to prove anything.
         above = score >= rungs[:, None]
-        hope = (budget - (above * (1 - stated)).sum(1) / above.sum(1)) * np.sqrt(above.sum(1))
+        risk = (1 - stated + (of_truth < stated)) / 2  # the stated risk is smooth, and the observed one unbiased
+        hope = (budget - (above * risk).sum(1) / above.sum(1)) * np.sqrt(above.sum(1))
         enough = above.mean(1) * len(other) >= math.log(1 - CONFIDENCE) / math.log(1 - budget)
         passed = None
         for rung in rungs[np.where(enough, hope, -np.inf).argmax() :]:

@@ -46,8 +46,8 @@ class Scored:
         self.card, self.budget, self.names = card, budget, card.labels.countries
         targets = card.labels.of(photos)
         known = targets[:, 0] >= 0
-        self.unseen = Seen(*(array[~known] for array in seen))
-        self.seen, self.photos = Seen(*(array[known] for array in seen)), photos[known]
+        self.unseen = seen.rows(~known)
+        self.seen, self.photos = seen.rows(known), photos[known]
         self.truth, self.region_truth = targets[known].T
         logits = (self.seen.zero_shot, phase1[known], self.seen.logits)
         self.logits = {name: array[:, : len(self.names)] for name, array in zip(MODELS, logits, strict=True)}
@@ -137,11 +137,11 @@ class Scored:
         ]
         return sections if len(wrong) else []
 
-    def summary(self, title: str, notes: list[str], thumbs: Thumbs, cfg: Config) -> Summary:
+    def summary(self, title: str, note: str, thumbs: Thumbs, cfg: Config) -> Summary:
         m, about = self.metrics, self.card.about
         low, high = (100 * bound for bound in m["gain_over_phase1_interval"])
         lines = [
-            CREDITS.get(cfg.source, ""), *notes,
+            CREDITS.get(cfg.source, ""), note,
             f"{m['photos']:,} photos, {m['countries']} countries. {self.card.backbone} with {self.card.blocks} open "
             f"blocks, trained on {about['hardware']}. Brackets hold 95% intervals.",
             f"Phase 2 changes top-1 by {100 * m['gain_over_phase1']:+.1f} points ({low:+.1f} to {high:+.1f}).",

@@ -1,7 +1,7 @@
 """Contact sheets: rows of captioned photos. Drawn with Pillow, which is quick enough for every cleaning run."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,7 +11,7 @@ Tile = tuple[Image.Image | None, str]  # a photo, or None if it cannot be shown,
 ACROSS, WIDTH, HEIGHT, GAP = 6, 180, 128, 8
 
 
-def sheet(groups: dict[str, Sequence[Tile]]) -> bytes:
+def sheet(groups: Mapping[str, Sequence[Tile]]) -> bytes:
     """A JPEG with a titled block for each group. An empty title takes no room."""
     fonts = Path(find_spec("matplotlib").origin).with_name("mpl-data") / "fonts" / "ttf"  # type: ignore[union-attr, arg-type]
     small, bold = (

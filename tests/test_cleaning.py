@@ -1,0 +1,166 @@
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, put, rows, run, save_scenes, saved, scene, snapshot
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageEnhance
+
+import countrysense as cs
+from countrysense.data import duplicates, photo
+
+
+@pytest.fixture
+def cfg():
+    save_scenes("src/Estonia", "Borealia", range(5))
+    save_scenes("src/Latvia", "Verdania", range(5))
+    return cs.Config("src", work="w", min_images=3)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    calls, real = [], photo.read_photo
+    monkeypatch.setattr(photo, "read_photo", lambda *args: calls.append(1) or real(*args))
+    return calls
+
+
+def dropped(cfg):
+    cs.clean(cfg)
+    return {row["path"]: (row["reason"], row["duplicate_of"]) for row in rows(Path(cfg.work, "clean/report.csv"))}
+
+
+def test_every_dropped_photo_of_the_demo_has_its_reason():
+    cfg = cs.Config("demo", max_images=49)
+    found = dropped(cfg)
+    assert {path: why for path, why in found.items() if why[0] not in ("small_country", "over_cap")} == {
+        "Verdania/cut short.jpg": ("corrupt", ""),
+        "Borealia/tiny.jpg": ("too_small", ""),
+        "Aridia/night.jpg": ("too_dark", ""),
+        "Aridia/glare.jpg": ("too_bright", ""),
+        "Borealia/shaken.jpg": ("blurry", ""),
+        "Verdania/misfiled.jpg": ("label_conflict", "Palmera/Hills/01.jpg"),
+        "Palmera/Hills/01.jpg": ("label_conflict", "Verdania/misfiled.jpg"),
+        "Palmera/00 copy.jpg": ("duplicate", "Palmera/Plains/00.jpg"),
+    }
+    assert [why for why, _ in found.values()].count("over_cap") == 3
+    assert len(rows("countrysense-demo/clean/kept.csv")) == 4 * 49 == 225 - len(found)
+    assert "Minoria (18). To keep them, add --keep-countries Minoria" in str(cs.clean(cfg))
+    assert "in 5 countries" in str(cs.clean(cs.Config("demo", keep_countries="minoria")))
+    assert Image.open("countrysense-demo/clean/dropped.jpg").height > 1000
+
+
+def test_copies_are_found_and_the_best_stays(cfg):
+    large = scene("Borealia", 0, 448)
+    put("src/Estonia/z-large.jpg", large)
+    put("src/Estonia/webp.jpg", saved(scene("Borealia", 1), "WEBP", quality=80))
+    put("src/Estonia/bright.jpg", saved(ImageEnhance.Brightness(scene("Borealia", 2)).enhance(1.06), quality=80))
+    shutil.copy("src/Estonia/03.jpg", "src/Estonia/03 copy.jpg")
+    assert {path[8:]: why[1][8:] for path, why in dropped(cfg).items()} == {
+        "00.jpg": "z-large.jpg",
+        "webp.jpg": "01.jpg",
+        "bright.jpg": "02.jpg",
+        "03 copy.jpg": "03.jpg",
+    }
+
+
+def foggy(seed, size):
+    """Nearly nothing but the game's controls."""
+    image = Image.blend(scene("Borealia", seed).resize(size), Image.new("RGB", size, (190, 190, 195)), 0.9)
+    pen = ImageDraw.Draw(image)
+    pen.rectangle((size[0] - 280, 15, size[0] - 30, 70), "white")
+    pen.rectangle((size[0] - 280, size[1] - 210, size[0] - 30, size[1] - 60), "navy")
+    pen.rectangle((20, size[1] - 280, 65, size[1] - 20), "black")
+    return image
+
+
+def test_foggy_frames_with_the_same_controls_are_different_photos(cfg):
+    for seed in range(20, 40):
+        put(f"src/Estonia/fog{seed}.jpg", foggy(seed, photo.GAME_FRAME if seed % 2 else (1030, 703)))
+    assert dropped(cs.Config(**cfg.given, min_sharpness=0)) == {}
+
+
+def test_a_resized_screenshot_is_a_copy_of_the_cropped_original(cfg):
+    frame = scene("Aridia", 3, 662).resize(photo.GAME_FRAME)
+    put("src/Estonia/frame.jpg", frame)
+    put("src/Estonia/half.jpg", frame.resize((768, 331)))
+    assert dropped(cfg) == {"Estonia/half.jpg": ("duplicate", "Estonia/frame.jpg")}
+
+
+@given(st.integers(0, 10), st.integers(0, 10**6))
+def test_close_pairs_equal_brute_force(distance, seed):
+    rng = np.random.default_rng(seed)
+    bits = rng.integers(0, 2, 64) ^ (rng.random((80, 64)) < 0.07)
+    hashes = np.unique(np.packbits(bits.astype(np.uint8), axis=1).view(np.uint64))
+    expected = np.argwhere(np.triu(np.bitwise_count(hashes[:, None] ^ hashes) <= distance, 1))
+    assert duplicates.close_pairs(hashes, distance).tolist() == expected.tolist()
+
+
+def test_a_chain_of_near_matches_does_not_join_strangers():
+    a, b = np.random.default_rng(0).integers(0, 255, (2, 32, 32))
+    fade = np.stack([a + (b - a) * share for share in np.linspace(0, 1, 30)])
+    original = duplicates.originals(list(map(str, range(30))), np.zeros(30, np.int64), lambda i: fade[i], 6, 0.93)
+    assert original[1] == 0 != original[-1]
+
+
+def test_a_second_run_decodes_nothing_even_after_a_new_download(cfg, decoded):
+    before = snapshot("src")
+    cs.clean(cfg)
+    assert (len(decoded), snapshot("src")) == (10, before)
+    assert len(dropped(cs.Config(work="w", min_sharpness=1e6))) == 10
+    shutil.copytree("src", "again", copy_function=shutil.copy)
+    assert dropped(cs.Config("again", work="w", min_sharpness=25)) == {}
+    assert len(decoded) == 10
+    put("again/Estonia/00.jpg", b"")
+    assert dropped(cs.Config(work="w")) == {"Estonia/00.jpg": ("corrupt", "")}
+
+
+@pytest.mark.parametrize("failures", [2, 99])
+def test_a_failing_disk_is_retried_and_never_called_corrupt(cfg, monkeypatch, decoded, failures):
+    real, left = Path.read_bytes, iter(range(failures))
+
+    def flaky(path):
+        if path.match("Latvia/04.jpg") and next(left, None) is not None:
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path)
+
+    monkeypatch.setattr(Path, "read_bytes", flaky)
+    if failures > 2:
+        with pytest.raises(cs.UserError, match="Cannot read .*04.jpg: Input/output error"):
+            cs.clean(cfg)
+        list(left)
+    assert dropped(cfg) == {}
+    assert len(decoded) == 10
+
+
+def test_odd_names_survive_and_stay_text(cfg):
+    names = ['a,"b";\n.jpg', "õun 日本.jpg", "=1+1.jpg"]
+    for seed, name in enumerate(names):
+        put(f"src/=cmd()/{name}", scene("Aridia", seed))
+    put(os.fsdecode(b"src/Latvia/caf\xe9.jpg"), scene("Aridia", 9))
+    for _ in range(2):
+        cs.clean(cfg)
+    kept = rows("w/clean/kept.csv")
+    assert {
+        Path("src", row["path"]).name
+        for row in kept
+        if row["country"] == "'=cmd()" and Path("src", row["path"]).exists()
+    } == set(names)
+    assert "Latvia/caf\\xe9.jpg" in {row["path"] for row in kept}
+    assert not any(cell.startswith("=") for row in kept for cell in row.values())
+    assert Path("w/clean/kept.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_a_work_folder_inside_the_source_is_not_read(cfg):
+    inside = cs.Config("src", work="src/work", min_images=3)
+    assert [len(cs.clean(inside).photos) for _ in range(2)] == [10, 10]
+
+
+def test_clean_py_does_not_import_torch(cfg):
+    out, err = run("-X", "importtime", ROOT / "clean.py", "src", "--min-images", 3, module=None, PYTHONPATH="")
+    assert "Kept 10 of 10" in out
+    assert " PIL" in err
+    assert " torch" not in err

@@ -1,0 +1,63 @@
+import dataclasses
+
+import pytest
+from helpers import ROOT
+
+import countrysense as cs
+from countrysense.config import SETTINGS
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"min_imges": 5}, "Did you mean 'min_images'"),
+        ({"preset": "quick"}, "one of fast, classic, best"),
+        ({"epochs": 0}, "at least 1"),
+        ({"epochs": 2.5}, "whole number"),
+        ({"epochs": True}, "whole number"),
+        ({"lr": float("nan")}, "at least 0"),
+        ({"regions": "no"}, "True or False"),
+        ({"group_by": "("}, "regular expression"),
+        ({"min_brightness": 240}, "under max_brightness"),
+        ({"source": " "}, "empty"),
+    ],
+)
+def test_a_bad_setting_is_named(given, message):
+    with pytest.raises(cs.UserError, match=message):
+        cs.Config(**given)
+
+
+def test_given_wins_over_saved_and_saved_over_default(scenes):
+    early = cs.Config(work="w")
+    cs.clean(cs.Config(scenes, work="w", min_images=9, preset="classic", epochs=2))
+    later = cs.Config(work="w", seed=3)
+    assert (later.source, later.min_images, later.preset, later.epochs, later.seed) == (str(scenes), 9, "classic", 2, 3)
+    assert cs.Config(work="w", min_images=4).min_images == 4
+    assert cs.Config(work="w", preset="fast").epochs == cs.Config.epochs
+    assert "in 5 countries" in str(cs.clean(early))
+
+
+def test_classic_is_the_textbook_recipe_at_any_size():
+    for photos in (100, 100_000):
+        c = cs.Config(preset="classic").sized(photos)
+        assert (c.probe_epochs, c.probe_lr, c.epochs, c.batch_size, c.lr, c.head_lr) == (3, 1e-3, 8, 64, 2e-5, 1e-4)
+        assert (c.optimizer, c.balance, c.crop, c.keep_patches, c.views) == ("adamw", "sampler", 0.5, 1, 1)
+
+
+def test_automatic_settings_follow_the_size_unless_given():
+    assert (cs.Config().sized(900).optimizer, cs.Config().sized(30_000).optimizer) == ("adamw", "muon")
+    assert cs.Config(optimizer="adamw", batch_size=7).sized(30_000).lr == 1e-4
+    assert cs.Config(batch_size=7).sized(30_000).batch_size == 7
+
+
+def test_replace_does_not_pin_the_old_presets_values():
+    assert dataclasses.replace(cs.Config(seed=4), preset="classic") == cs.Config(seed=4, preset="classic")
+
+
+def test_demo_has_its_own_work_folder():
+    assert cs.Config("demo").work.endswith("countrysense-demo")
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/usage.md").read_text("utf-8")
+    assert [name for name in SETTINGS if f"`{name}`" not in page] == []

@@ -1,0 +1,137 @@
+"""Every notebook in a real kernel. For Colab, a stand-in for `google.colab` is the only fake: pip is real."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from helpers import ROOT
+
+import countrysense as cs
+from countrysense import notebook
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+COLAB = """
+import os, pathlib, sys, sysconfig, types, venv
+def mount(path):
+    if {declined}:
+        raise RuntimeError("declined")
+    os.path.exists(path) or os.symlink({drive!r}, path)
+colab = sys.modules["google.colab"] = types.ModuleType("google.colab")
+colab.drive = types.SimpleNamespace(mount=mount, flush_and_unmount=lambda: print("flushed"))
+colab.files = types.SimpleNamespace(upload=lambda: {{name: pathlib.Path(name).read_bytes() for name in {uploads!r}}})
+# pip installs into an environment of this runtime's own, which sees the dependencies in ours.
+venv.create("env", symlinks=True)
+(site,) = pathlib.Path.cwd().glob("env/lib/*/site-packages")
+(site / "ours.pth").write_text(sysconfig.get_path("purelib"))
+sys.executable = os.path.abspath("env/bin/python")
+sys.path.insert(0, str(site))
+"""
+
+
+def execute(name, folder, before="", cells=None, **form):
+    book = nbformat.read(next(path for path in NOTEBOOKS if path.name.startswith(name)), 4)
+    book.cells = book.cells[:cells]
+    for cell in book.cells:
+        for field, value in form.items():
+            cell.source = cell.source.replace(
+                f'\n{field} = "{"as saved" * (field == "preset")}"', f"\n{field} = {value!r}"
+            )
+    book.cells = [nbformat.v4.new_code_cell(before), *book.cells, nbformat.v4.new_code_cell("print(cs.__file__)")]
+    Path(folder).mkdir(exist_ok=True)
+    nbclient.NotebookClient(book, timeout=600, resources={"metadata": {"path": str(folder)}}).execute()
+    outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
+    shown = [f"{kind}: {content}" for output in outputs for kind, content in output.get("data", {}).items()]
+    return "\n".join([output.get("text", "") for output in outputs] + shown)
+
+
+def more(quick):
+    return ", ".join(f"{name}={value!r}" for name, value in quick.items() if name != "source")
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A fresh git repository of the package."""
+    folder = tmp_path_factory.mktemp("copy") / "countrysense-main"
+    shutil.copytree(ROOT / "countrysense", folder / "countrysense", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "requirements.txt", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.org commit -qm copy"):
+        subprocess.run(["git", *command.split()], cwd=folder, check=True)
+    return folder
+
+
+def test_they_have_no_outputs_and_share_their_first_cell():
+    code = [[cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"] for path in NOTEBOOKS]
+    assert len(code) == 10
+    assert len({cells[0].source for cells in code}) == 1
+    assert not any(cell.outputs or cell.execution_count for cells in code for cell in cells)
+
+
+def test_01_to_09_in_order_with_settings_typed_once(quick, tmp_path):
+    for path in NOTEBOOKS[1:]:
+        form = {"source": quick["source"], "preset": "classic", "more": more(quick) + ", epochs=2, min_region_images=9"}
+        shown = execute(path.name, tmp_path, **(form if path.name < "02" else {}))
+        assert "data:image/" in shown or "image/png" in shown, path.name
+        assert ("Change runtime type" in shown) == (path.name[:2] not in ("01", "02", "07")), path.name
+        assert "preset='classic'" in shown
+    assert "'region': 'Hills'" in shown
+    assert not (tmp_path / "countrysense-work/fast").exists()
+
+
+def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout, quick, tmp_path):
+    archive, drive = shutil.make_archive("upload", "zip", checkout.parent), tmp_path / "google"
+    (drive / "MyDrive").mkdir(parents=True)
+    shutil.copytree(quick["source"], "photos")
+    colab = COLAB.format(declined=False, drive=str(drive), uploads=[os.path.abspath(archive)])
+    shown = execute("01", "runtime1", colab, source=str(tmp_path / "photos"), more=more(quick))
+    assert "Upload CountrySense" in shown
+    shutil.rmtree("runtime1")
+    shutil.rmtree("photos")
+    shown = execute("00", "runtime2", COLAB.format(declined=False, drive=str(drive), uploads=[]))
+    assert "site-packages/countrysense/__init__.py" in shown
+    assert "flushed" in shown
+    assert (drive / "MyDrive/CountrySense/countrysense-work/fast/report.html").exists()
+
+
+def test_on_colab_without_drive_from_a_git_url(checkout, quick):
+    colab = COLAB.format(declined=True, drive="", uploads=[])
+    shown = execute("06", "runtime", colab, package=checkout.as_uri(), source="demo", more=more(quick))
+    assert "No Drive" in shown
+    assert "drawn scenes" in shown
+    assert "site-packages/countrysense/__init__.py" in shown
+    assert Path("runtime/countrysense-demo/fast/metrics.json").exists()
+
+
+def test_a_bare_name_is_never_looked_up_in_an_index():
+    with pytest.raises(nbclient.exceptions.CellExecutionError, match="No copy of CountrySense"):
+        execute("01", "runtime", COLAB.format(declined=True, drive="", uploads=[]), package="countrysense")
+
+
+def test_a_built_wheel_runs_the_main_job(checkout, tiny):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", "dist", checkout], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", "site", *Path("dist").iterdir()], check=True
+    )
+    command = ["site/bin/countrysense", "run", "demo", "--backbone", tiny, "--group-backbone", tiny]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": "site", "PYTHONVERBOSE": "1"}, capture_output=True, text=True
+    )
+    assert "drawn scenes" in done.stdout
+    assert "site/countrysense/stages.py" in done.stderr
+    assert Path("countrysense-demo/fast/report.html").exists()
+
+
+def test_forms_remember_the_work_folder_and_explain_a_typo(tmp_path):
+    assert notebook.settings(tmp_path, source="demo", keep_countries="Eesti, Isle of Man").keep_countries == (
+        "Eesti",
+        "Isle of Man",
+    )
+    assert notebook.settings(tmp_path, source="").work == str(tmp_path / "countrysense-demo")
+    assert notebook.settings(tmp_path, source="kaggle").work == str(tmp_path / "countrysense-work")
+    with pytest.raises(cs.UserError, match="Write more settings as"):
+        notebook.settings(tmp_path, more="epochs 2")

@@ -1,0 +1,21 @@
+from axe_playwright_python.sync_playwright import Axe
+
+import countrysense as cs
+from countrysense import notebook
+
+
+def test_the_game_keeps_score(browser, trained):
+    game, page = notebook.Game(cs.Config(work=trained)), browser.new_page()
+    page.set_content(game._repr_html_())
+    for i, turn in enumerate(game.rounds):
+        choice = turn["truth"] if i < 3 else next(option for option in turn["options"] if option != turn["truth"])
+        page.locator("section").nth(i).get_by_role("button", name=choice).click()
+    model = sum(turn["guess"] == turn["truth"] for turn in game.rounds)
+    assert page.locator("output").inner_text() == f"You 3, the model {model}"
+
+
+def test_the_report_fits_a_phone_and_is_accessible(browser, trained):
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.goto((trained / "fast/report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert [v["id"] for v in Axe().run(page).response["violations"] if v["impact"] in ("serious", "critical")] == []

@@ -1,0 +1,119 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from helpers import difference, saved, scene
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from countrysense.data import photo, thumbs
+
+CLEAN = scene("Verdania", 1)
+
+
+def read(data):
+    return photo.read_photo(data)[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *[(kind, "RGB") for kind in ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "JPEG2000")],
+        *[("JPEG", "CMYK"), ("PNG", "RGBA"), ("TIFF", "CMYK"), ("TIFF", "LAB"), ("GIF", "RGB"), ("PNG", "P")],
+    ],
+)
+def test_formats_and_modes(kind, mode):
+    image = CLEAN.quantize() if mode == "P" else CLEAN.convert(mode)
+    assert (
+        difference(
+            read(saved(image, kind, **({"compression": "jpeg"} if (kind, mode) == ("TIFF", "RGB") else {}))), CLEAN
+        )
+        < 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "white"),
+    [("PNG", "u1", 255), ("PNG", "<u2", 65535), ("TIFF", ">u2", 65535), ("TIFF", "f4", 1), ("TIFF", "i4", 65535)],
+)
+def test_grey_at_any_depth(kind, dtype, white):
+    grey = CLEAN.convert("L")
+    Image.fromarray((np.asarray(grey) / 255 * white).astype(dtype)).save(buffer := io.BytesIO(), kind)
+    assert difference(read(buffer.getvalue()), grey.convert("RGB")) < 1
+
+
+def test_what_is_under_transparency_does_not_show():
+    image = CLEAN.convert("RGBA")
+    image.paste((255, 0, 255, 0), (0, 0, 50, 50))
+    assert read(saved(image, "PNG")).getpixel((20, 20)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "HEIF", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_exif_rotation(kind, orientation):
+    T = Image.Transpose
+    stored = {
+        2: T.FLIP_LEFT_RIGHT,
+        3: T.ROTATE_180,
+        4: T.FLIP_TOP_BOTTOM,
+        5: T.TRANSPOSE,
+        6: T.ROTATE_90,
+        7: T.TRANSVERSE,
+        8: T.ROTATE_270,
+    }
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    CLEAN.transpose(stored[orientation]).save(buffer := io.BytesIO(), kind, exif=exif.tobytes())
+    image, size = photo.read_photo(buffer.getvalue())
+    assert size == CLEAN.size
+    assert difference(image, CLEAN) < 6
+
+
+def test_a_200_megapixel_photo_is_sharp_and_right():
+    record, facts = thumbs.measure(saved(CLEAN.resize((19200, 10752), Image.Resampling.NEAREST), quality=80), 224)
+    assert facts[:3] == ["", 19200, 10752]
+    assert facts[4] > 0.6 * thumbs.measure(saved(CLEAN), 224)[1][4] > 25
+    assert difference(photo.decode(record[thumbs.SKETCH**2 :]), CLEAN) < 3
+
+
+def test_a_panorama_stays_whole():
+    assert read(saved(CLEAN.resize((8000, 800)))).size == (2240, 224)
+
+
+def test_only_the_games_frame_loses_its_controls():
+    frame = Image.new("RGB", photo.GAME_FRAME, "red")
+    frame.paste("green", (77 - 4, 0, 1536 - 284 + 4, 662))
+    for kind in ("JPEG", "PNG"):
+        assert read(saved(frame, kind)).size == (398, 224)
+        assert np.asarray(read(saved(frame, kind)))[..., 0].max() < 60
+    assert read(saved(frame.resize((1536, 664)))).getpixel((2, 100))[0] > 200
+
+
+def test_past_the_pixel_limit_nothing_is_decoded():
+    data = saved(Image.new("L", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + data[24:29]
+    with pytest.raises(photo.BadPhoto) as caught:
+        read(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    assert (caught.value.reason, caught.value.value) == ("too_large", 50_000**2)
+
+
+@given(st.sampled_from(["JPEG", "PNG", "WEBP", "BMP"]), st.floats(0, 0.95))
+def test_a_file_cut_anywhere_is_corrupt(kind, share):
+    data = saved(CLEAN, kind)
+    assert thumbs.measure(data[: int(share * len(data))], 224)[1][0] == "corrupt"
+
+
+@given(st.integers(1, 900), st.integers(1, 900))
+def test_any_size_is_read(width, height):
+    record, facts = thumbs.measure(saved(CLEAN.resize((width, height))), 224)
+    assert facts[:3] == ["", width, height]
+    assert min(photo.decode(record[thumbs.SKETCH**2 :]).size) == min(width, height, 224)
+
+
+def test_a_callers_image_is_left_as_it_was():
+    image = Image.open(io.BytesIO(saved(CLEAN.resize((1600, 896)))))
+    assert photo.read_photo(image)[0].size == (400, 224)
+    assert image.size == (1600, 896)

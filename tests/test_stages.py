@@ -1,0 +1,156 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import flags, put, rows, run, save_scenes, scene, snapshot, weights
+
+import countrysense as cs
+from countrysense.cli import main
+
+
+def changed(work, **settings):
+    before = snapshot(work)
+    cs.evaluate(cs.Config(work=work, **settings))
+    return {name.replace("fast/", "") for name, when in snapshot(work).items() if before.get(name) != when}
+
+
+def test_the_command_writes_every_result(quick):
+    out, _ = run("run", *flags(quick))
+    assert re.search(r"zero-shot.*\n.*phase 1.*\n.*phase 2", out)
+    results = Path("countrysense-work/fast")
+    metrics = json.loads((results / "metrics.json").read_bytes())
+    assert 0.4 < metrics["top1"] <= metrics["top5"] == 1
+    assert [row["support"] for row in rows(results / "per_country.csv")] == ["4"] * 4
+    assert {row["country"] for row in rows("countrysense-work/split.csv")} == {
+        "Estonia",
+        "United Kingdom",
+        "Thailand",
+        "Mexico",
+    }
+    assert (results / "confusion.png").read_bytes()[1:4] == b"PNG"
+    assert set(re.findall(r'(?:src|href)="(.{5})', (results / "report.html").read_text("utf-8"))) == {"data:"}
+
+
+def test_a_moved_work_folder_is_up_to_date(work):
+    assert changed(work) == set()
+
+
+@pytest.mark.parametrize(
+    ("settings", "redone", "spared"),
+    [
+        ({"error_budget": 0.3}, "metrics.json", "outputs.npz"),
+        ({"epochs": 2}, "model/model.json", "probe.safetensors"),
+        ({"probe_penalty": 1}, "probe.safetensors", "split.csv"),
+        ({"seed": 1}, "split.csv", "groups.json"),
+        ({"max_images": 30}, "groups.json", "clean/scan.json"),
+        ({"min_sharpness": 1}, "clean/report.csv", "split.csv"),
+    ],
+)
+def test_a_setting_redoes_what_depends_on_it_and_no_more(work, settings, redone, spared):
+    files = changed(work, **settings)
+    assert redone in files
+    assert spared not in files
+    assert not any(name.startswith(("thumbs", "features")) for name in files)
+    assert ("model/model.json" in files) == ("error_budget" not in settings and "min_sharpness" not in settings)
+
+
+def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):
+    shutil.copytree(scenes, "src")
+    put("src/uk/Hills/01.jpg", scene("Verdania", 99))
+    assert "model/model.json" in changed(work, source="src")
+    shutil.copytree(tiny, "net")
+    assert "model/model.json" not in changed(work, backbone="net")
+    config = Path("net/open_clip_config.json")
+    config.write_text(config.read_text().replace("true", "false"))
+    assert {"model/model.json", "probe.safetensors"} <= changed(work)
+
+
+def test_the_model_before_is_kept(work):
+    first = weights(work)
+    cs.finetune(cs.Config(work=work, probe_penalty=1))
+    torch.testing.assert_close(weights(work, folder="model-previous"), first, rtol=0, atol=0)
+    assert not torch.equal(weights(work)["head.weight"], first["head.weight"])
+
+
+def test_a_work_folder_refuses_another_source(work):
+    save_scenes("other/Chile", "Aridia", range(50, 53))
+    save_scenes("other/Peru", "Aridia", range(53, 56))
+    before = snapshot(work)
+    for source in ("other", "demo"):
+        with pytest.raises(cs.UserError, match="belongs to the source"):
+            cs.clean(cs.Config(source, work=work))
+    assert snapshot(work) == before
+
+
+def test_training_needs_no_source_once_it_is_read(quick, scenes):
+    shutil.copytree(scenes, "src")
+    cs.download(cs.Config(**quick | {"source": "src"}))
+    shutil.rmtree("src")
+    assert cs.evaluate(cs.Config()).metrics["photos"] == 16
+
+
+def test_other_photos_are_scored_without_those_already_seen(work, scenes):
+    train = [row["path"] for row in rows(work / "split.csv") if row["split"] == "train" and row["country"] == "Estonia"]
+    put("more/Estonia/seen.jpg", (scenes / train[0]).read_bytes())
+    put("more/Estonia/broken.jpg", b"")
+    save_scenes("more/EE", "Borealia", range(60, 65))
+    save_scenes("more/Peru", "Aridia", range(60, 62))
+    own = (work / "fast/metrics.json").read_bytes()
+    summary = cs.evaluate(cs.Config(work=work), on="more")
+    assert (summary.metrics["photos"], summary.metrics["unseen_photos"]) == (5, 2)
+    assert "1 fail cleaning, and 1 are left out" in str(summary)
+    assert (work / "fast/on/more/report.html").exists()
+    assert (work / "fast/metrics.json").read_bytes() == own
+
+
+def test_names_stay_text_in_the_report(quick):
+    save_scenes("src/<script>alert(1)<x>", "Aridia", range(12))
+    save_scenes("src/$\\frac$ {{7*7}}", "Borealia", range(12))
+    cs.evaluate(cs.Config(**quick | {"source": "src"}))
+    page = Path("countrysense-work/fast/report.html").read_text("utf-8")
+    assert "<script>" not in page
+    assert "&lt;script&gt;alert(1)" in page
+    assert "{{7*7}}" in page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "nowhere"], "There is no folder"),
+        (["run", "empty"], "no photos"),
+        (["run", "one"], "only one country, Estonia"),
+        (["run", "one", "--work", "one"], "never written to"),
+        (["run", "one", "--work", "mine"], "would be overwritten"),
+        (["run", "--min-imges", "3"], "Did you mean '--min-images'"),
+        (["run", "--epochs", "many"], "invalid int value"),
+        (["clean", "--work", "work", "--keep-countries", "Malat"], "Did you mean 'Malta'"),
+        (["run", "--work", "work", "--min-images", "100"], "Lower it with --min-images"),
+        (["run", "--work", "work", "--backbone", "ViT-B-61"], "Did you mean 'ViT-B-16'"),
+        (["run", "--work", "work", "--backbone", "RN50"], "not a plain CLIP ViT"),
+        (["run", "--work", "work", "--blocks", "7"], "has only 6"),
+        (["evaluate", "--work", "work", "--on", "nowhere"], "There is no folder"),
+        (["predict", "x.jpg", "--model", "empty"], "no trained model"),
+        (["predict", "x.jpg", "--model", "work"], "No photo could be read"),
+    ],
+)
+def test_bad_input_gets_one_message_and_loses_nothing(work, capsys, arguments, message):
+    Path("empty").mkdir()
+    put("mine/split.csv", b"mine")
+    save_scenes("one/Estonia/North", "Borealia", [0])
+    save_scenes("one/Estonia/South", "Borealia", [1])
+    before = cs.Config(work=work), snapshot(work / "fast/model")
+    assert main(arguments) == 2
+    (error,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Error")]
+    assert message in error
+    assert (cs.Config(work=work), snapshot(work / "fast/model")) == before
+    assert not Path("countrysense-work").exists()
+
+
+def test_without_a_network_the_weights_are_one_message(scenes):
+    _, err = run(
+        "run", scenes, "--min-images", 10, status=2, HF_HUB_OFFLINE=1, HF_HUB_CACHE="none", COUNTRYSENSE_CACHE="new"
+    )
+    assert "Cannot get the weights of ViT-B-16" in err
