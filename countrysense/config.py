@@ -28,11 +28,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 # What a setting left at 0 or "auto" becomes, from this many training photos up. With few photos an epoch has
 # few steps: small batches make more of them, and Muon's matrix work would cost as much as the batches.
 BY_SIZE: dict[int, dict[str, Any]] = {
-    0: {"optimizer": "adamw", "batch_size": 32, "keep_patches": 0.25, "probe_penalty": 0.1},
-    4_000: {"optimizer": "muon", "batch_size": 64, "keep_patches": 0.5, "probe_penalty": 0.05},
-    16_000: {"optimizer": "muon", "batch_size": 128, "keep_patches": 0.5, "probe_penalty": 0.05},
+    0: {"optimizer": "adamw", "epochs": 5, "batch_size": 32, "keep_patches": 0.25, "probe_penalty": 0.1},
+    4_000: {"optimizer": "muon", "epochs": 4, "batch_size": 64, "keep_patches": 0.5, "probe_penalty": 0.05},
+    16_000: {"optimizer": "muon", "epochs": 4, "batch_size": 128, "keep_patches": 0.5, "probe_penalty": 0.05},
 }
-RATES = {"adamw": 1e-4, "muon": 3e-4}
+RATES = {"adamw": 5e-5, "muon": 3e-4}
 SOURCE_DEFAULTS: dict[str, dict[str, Any]] = {
     "demo": {"min_images": 20},
     "osv5m": {"group_by": "([^/]*)~"},  # its files are named <sequence>~<id>.jpg
@@ -93,7 +93,7 @@ class Config:
     clip_norm: float = setting(1.0, "probe", "gradients are clipped to this norm", low=1e-9)
 
     blocks: int = setting(4, "finetune", "how many of the last blocks phase 2 opens", low=1)
-    epochs: int = setting(4, "finetune", "phase 2 epochs", low=1)
+    epochs: int = setting(0, "finetune", "phase 2 epochs; 0 is automatic")
     optimizer: str = setting("auto", "finetune", "for the blocks' matrices", choices=("auto", *RATES))
     lr: float = setting(0.0, "finetune", "learning rate of the open blocks; 0 is automatic")
     head_lr: float = setting(1e-4, "finetune", "learning rate of the head in phase 2")

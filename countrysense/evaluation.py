@@ -91,7 +91,7 @@ def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataF
             raise nothing
         photos, seen = photos[new], seen.rows(new)
     note = (
-        f"Of its {len(found):,} photos, {len(found) - usable:,} fail cleaning, and {usable - len(photos):,} are left "
-        "out as copies of a training or validation photo, or as likely the same place."
+        f"Of its {len(found):,} photos, cleaning drops {len(found) - usable:,}. Left out as a copy of a training or "
+        f"validation photo, or as likely the same place: {usable - len(photos):,}."
     )
     return photos, thumbs, seen, note

@@ -12,7 +12,7 @@ from countrysense.config import SETTINGS
     [
         ({"min_imges": 5}, "Did you mean 'min_images'"),
         ({"preset": "quick"}, "one of fast, classic, best"),
-        ({"epochs": 0}, "at least 1"),
+        ({"blocks": 0}, "at least 1"),
         ({"epochs": 2.5}, "whole number"),
         ({"epochs": True}, "whole number"),
         ({"lr": float("nan")}, "at least 0"),
@@ -46,7 +46,7 @@ def test_classic_is_the_textbook_recipe_at_any_size():
 
 def test_automatic_settings_follow_the_size_unless_given():
     assert (cs.Config().sized(900).optimizer, cs.Config().sized(30_000).optimizer) == ("adamw", "muon")
-    assert cs.Config(optimizer="adamw", batch_size=7).sized(30_000).lr == 1e-4
+    assert cs.Config(optimizer="adamw", batch_size=7).sized(30_000).lr == 5e-5
     assert cs.Config(batch_size=7).sized(30_000).batch_size == 7
 
 

@@ -96,7 +96,7 @@ def test_a_run_resumes_in_another_precision_past_a_damaged_checkpoint(work, monk
     _, newest = sorted((work / "fast/checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-9])
     assert cs.evaluate(cs.Config(work=work, precision=then)).metrics["top1"] > 0.4
-    assert "Resuming phase 2 at step 5 of 16" in capsys.readouterr().err
+    assert "Resuming phase 2 at step 5 of 20" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("machines", [1, 2])

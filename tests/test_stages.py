@@ -101,7 +101,7 @@ def test_other_photos_are_scored_without_those_already_seen(work, scenes):
     own = (work / "fast/metrics.json").read_bytes()
     summary = cs.evaluate(cs.Config(work=work), on="more")
     assert (summary.metrics["photos"], summary.metrics["unseen_photos"]) == (5, 2)
-    assert "1 fail cleaning, and 1 are left out" in str(summary)
+    assert re.search("cleaning drops 1. Left out .*: 1.", str(summary))
     assert (work / "fast/on/more/report.html").exists()
     assert (work / "fast/metrics.json").read_bytes() == own
 
