@@ -24,7 +24,6 @@ OTHERS = (
     "a photo of outer space", "a blank white image", "a black image", "a solid colour", "random noise",
     "an abstract pattern",
 )  # fmt: skip
-MARGIN = 0.01  # the cosine by which the best other prompt must win before a picture is turned away
 
 
 def country_prompts(countries: Sequence[str]) -> list[str]:
@@ -40,4 +39,4 @@ class Prompts:
         """From frozen CLS vectors: whether each shows a street, and the logits of the countries."""
         alike = F.normalize(features @ self.proj) @ self.text.T
         streets, others, countries = alike.split([len(STREETS), len(OTHERS), self.count], 1)
-        return streets.amax(1) + MARGIN > others.amax(1), 100 * countries  # 100 is CLIP's own logit scale
+        return streets.amax(1) >= others.amax(1), 100 * countries  # 100 is CLIP's own logit scale

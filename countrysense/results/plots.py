@@ -48,7 +48,11 @@ def country_bars(counts: pd.DataFrame, minimum: int | None = None) -> bytes:
             left = left + part[name]
         axes.bar_label(bars, [f"{total:,}" for total in part.sum(axis=1)], padding=2, fontsize=8)
         _labels(axes.yaxis, list(part.index), fontsize=9)
-        axes.set(xlabel="photos", ylim=(rows - 0.4, -0.6), xlim=(0, 1.15 * part.sum(axis=1).max()))
+        axes.set(
+            xlabel="photos" + ", own scale" * (panels > 1),
+            ylim=(rows - 0.4, -0.6),
+            xlim=(0, 1.15 * part.sum(axis=1).max()),
+        )
         if minimum:
             axes.axvline(minimum, color=GREY, linestyle="--", label="minimum")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
