@@ -63,7 +63,8 @@ class Dataset:
                 raise UserError(
                     f"{root} is not a work folder, and its {theirs[0]} would be overwritten. Choose another."
                 )
-            with self.work.lock():
+            with self.work.lock():  # another stage or run may have saved settings since the Config was made
+                self.cfg, self.before = Config(**self.cfg.given), saved_settings(self.cfg.work)
                 yield
         except SettingError:
             if (root / SETTINGS_FILE).exists():
@@ -138,14 +139,14 @@ class Dataset:
             raise SettingError(describe.too_few(self.cleaned, self.cfg))
         return kept
 
-    def thumbs_for(self, size: int, photos: pd.DataFrame) -> Thumbs:
+    def thumbs_for(self, size: int, photos: pd.DataFrame, root: Path | None = None) -> Thumbs:
         """A backbone with a larger input than the usual thumbnails needs the source to be read again."""
         if size <= SIZE:
             return self.thumbs
         thumbs = Thumbs(self.work.root, size)
         if not all(name in thumbs for name in photos.id):
             say(f"This backbone takes {size} px, so the photos are read again.")
-            if thumbs.scan(sources.fetch(self.cfg), photos) != list(photos.id):
+            if thumbs.scan(root or sources.fetch(self.cfg), photos) != list(photos.id):
                 raise UserError("The source has changed since it was cleaned. Run again.")
         return thumbs
 
@@ -155,7 +156,8 @@ class Dataset:
         from .model.hardware import Hardware
 
         cfg, hardware = self.cfg, Hardware(self.cfg.precision)
-        thumbs = self.thumbs_for(backbone.load(name, hardware.device).shape.size, self.kept)
+        needed = self.cleaned[self.cleaned.reason.isin(["", "small_country"])]
+        thumbs = self.thumbs_for(backbone.load(name, hardware.device).shape.size, needed)
         trained = (name, views) == (cfg.backbone, cfg.views)
         return Frozen(name, views, thumbs, list(self.kept.id), hardware, cfg.blocks, keep=trained and cfg.steady)
 

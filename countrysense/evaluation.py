@@ -25,16 +25,15 @@ def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
     if on:
         root = Path(on).expanduser().resolve()
         folder, title = f"{cfg.preset}/on/{root.name}", root.name
-        photos, thumbs, seen, note = _other_folder(training, root, folder)
+        photos, seen, note = _other_folder(training, root, folder)
     else:
         folder, title, note = cfg.preset, "the test split", ""
         unseen = training.unseen(training.card.about["score_chosen_with"])
         photos = pd.concat([data.kept.iloc[data.rows("split", "test")], unseen])
-        thumbs = data.thumbs_for(training.frozen.thumbs.size, photos)
-        seen = _outputs(training, photos, thumbs, folder)
+        seen = _outputs(training, photos, training.frozen.thumbs, folder)
     head = safetensors.numpy.load(training.probe[0])
     scored = report.Scored(training.card, photos, seen, seen.frozen @ head["weight"].T + head["bias"], cfg.error_budget)
-    summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", note, thumbs, cfg)
+    summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", note, data.thumbs, cfg)
 
     def build() -> Files:
         files = {"metrics.json": to_json(summary.metrics, 1), "per_country.csv": to_csv(scored.per_country)}
@@ -62,10 +61,10 @@ def _outputs(training: Training, photos: pd.DataFrame, thumbs: Thumbs, folder: s
     return Seen(*(arrays[name] for name in Seen._fields))
 
 
-def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataFrame, Thumbs, Seen, str]:
+def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataFrame, Seen, str]:
     """Its photos, less those that cleaning would drop and those that the model has in effect seen."""
     cfg, data, found = training.cfg, training.data, read_folder(root, least=1)[0]
-    thumbs = Thumbs(data.work.root, training.frozen.thumbs.size)
+    thumbs = data.thumbs
     spelling = {countries.identity(name): name for name in training.labels.countries}
     names = [spelling.get(countries.identity(name), name) for name in found.country]
     photos = cleaning.judge_photos(thumbs.table(found.assign(id=thumbs.scan(root, found), country=names)), thumbs, cfg)
@@ -79,7 +78,7 @@ def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataF
     if not (new & known).any():
         raise nothing
     usable, photos, known = len(photos), photos[new], known[new]
-    seen = _outputs(training, photos, thumbs, folder)
+    seen = _outputs(training, photos, data.thumbs_for(training.frozen.thumbs.size, photos, root), folder)
     if cfg.twin_similarity < 1:
         theirs = seen.frozen
         if (cfg.backbone, cfg.views) != (cfg.group_backbone, 2):
@@ -94,4 +93,4 @@ def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataF
         f"Of its {len(found):,} photos, cleaning drops {len(found) - usable:,}. Left out as a copy of a training or "
         f"validation photo, or as likely the same place: {usable - len(photos):,}."
     )
-    return photos, thumbs, seen, note
+    return photos, seen, note

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from .config import Config
 from .data import countries, splitting
 from .data.thumbs import Thumbs
 from .dataset import frame
@@ -43,6 +44,8 @@ def heat_map(model: Model, image: Image.Image, country: int) -> np.ndarray:
 
 
 class Evidence:
+    """Similar photos are found with the features that grouped the split, which the work folder already has."""
+
     def __init__(self, model: Model, folder: Path | None) -> None:
         self.model, self.train = model, None
         work = folder.resolve().parent.parent if folder else None
@@ -50,17 +53,20 @@ class Evidence:
             photos, self.thumbs = frame(json.loads(files["split.json"])["table"]), Thumbs(work)
             train = photos[(photos.split == "train") & photos.id.isin(list(self.thumbs.facts))]
             if len(train):
-                frozen = Frozen(
-                    model.card.backbone, model.card.views, self.thumbs, list(train.id), model.hardware, 1, False
+                self.frozen = Frozen(
+                    Config(work=work).group_backbone, 2, self.thumbs, list(train.id), model.hardware, 1, False
                 )
-                features = frozen.features(work, range(len(train)))
+                features = self.frozen.features(work, range(len(train)))
                 self.train, self.centre = train, features.mean(0, dtype=np.float32)
                 self.known = splitting.directions(features, self.centre)
 
     def figure(self, image: Image.Image, seen: Seen, result: Prediction) -> bytes:
-        similar = []
+        similar, query = [], seen.frozen
         if self.train is not None:
-            nearest = self.train.iloc[np.argsort(-self.known @ splitting.directions(seen.frozen, self.centre)[0])[:5]]
+            if (vit := self.frozen.vit) is not self.model.vit or self.model.card.views != 2:
+                pixels = views.fixed_views([image], 2, vit.shape.size)[0].to(self.model.hardware.device)
+                query = vit.tail(1)(vit.trunk(pixels, 1)).mean(0, keepdim=True).cpu().numpy()
+            nearest = self.train.iloc[np.argsort(-self.known @ splitting.directions(query, self.centre)[0])[:5]]
             names = [countries.translate(name, result.lang) for name in nearest.country]
             similar = list(zip(self.thumbs.images(nearest.id), names, strict=True))
         heat = heat_map(self.model, image, int(self.model.card.chances(seen.logits)[0].argmax()))

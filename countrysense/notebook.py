@@ -60,7 +60,10 @@ def _typed(name: str, text: str) -> Any:
 
 def finish(home: Path) -> None:
     """Wait until Drive has everything, and mount it again so that cells can be rerun."""
-    if on_colab() and home.parent.name == "MyDrive":
+    if on_colab() and home.parent.name != "MyDrive":
+        print(f"The work is in {home}, and goes when this runtime does. Download what you want to keep.")
+        return
+    if on_colab():
         drive = sys.modules["google.colab"].drive
         drive.flush_and_unmount()
         drive.mount(str(home.parents[1]))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .config import SETTINGS_FILE, Config, checked
+from .config import PRESETS, SETTINGS_FILE, Config, checked
 from .console import UserError, say
 from .data import countries, folders, photo
 from .model import trust
@@ -29,7 +29,8 @@ def load(model: str | os.PathLike[str] | None = None, precision: str = "auto") -
     hardware = Hardware(checked("precision", precision))
     folder = Path(model or Config.work).expanduser()
     if (folder / SETTINGS_FILE).is_file():
-        folder /= Config(work=folder).preset
+        presets = [folder / preset for preset in (Config(work=folder).preset, *PRESETS)]
+        folder = next((path for path in presets if (path / "model" / "model.json").is_file()), folder)
     if (folder / "model").is_dir():
         folder /= "model"
     if (folder / "model.json").is_file():

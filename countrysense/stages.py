@@ -15,7 +15,7 @@ Folder = str | os.PathLike[str]
 @contextmanager
 def opened(cfg: Config | None) -> Iterator[Dataset]:
     """The work folder's photos, held against other runs."""
-    data = Dataset(Config(**cfg.given) if cfg else Config())  # settings may have been saved since cfg was made
+    data = Dataset(cfg or Config())
     with data.opened():
         yield data
 

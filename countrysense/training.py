@@ -128,7 +128,7 @@ class Training:
         return describe.some(small[~small.country.isin(choosing)], UNSEEN_PHOTOS)
 
     def see(self, model: Model, photos: pd.DataFrame, label: str) -> Seen:
-        return see(model, self.data.thumbs_for(model.vit.shape.size, photos), photos, label)
+        return see(model, self.frozen.thumbs, photos, label)
 
     @cached_property
     def card(self) -> Card:

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
 import countrysense as cs
+from benchmarks.evidence import falls
 from countrysense import evidence
 from countrysense.data import splitting
 from countrysense.model import backbone
@@ -63,7 +64,9 @@ def test_streetclips_format_gives_the_features_of_transformers(work, tmp_path, s
         ours = torch.nn.functional.normalize(features(name, pixels) @ backbone.load(name, CPU).proj)
         torch.testing.assert_close(ours, both.image_embeds, rtol=0, atol=1e-4)
         torch.testing.assert_close(backbone.text_features(name, ["a road"]), both.text_embeds, rtol=0, atol=1e-5)
-    assert cs.evaluate(cs.Config(work=work, backbone=name, epochs=1)).metrics["photos"] == 16
+    cs.probe(cs.Config(shutil.copytree(scenes, "src"), work=work, backbone=name, epochs=1))
+    shutil.rmtree("src")
+    assert cs.evaluate(cs.Config(work=work)).metrics["photos"] == 16
     assert any((work / "thumbs/336").iterdir())
     assert len(cs.load(work).explain(scenes / "Malta/00.jpg").top) == 4
 
@@ -114,8 +117,6 @@ def test_the_same_place_a_little_further_on_is_a_twin(zero_shot):
 
 def test_hiding_the_hottest_patches_hurts_more_than_hiding_random_ones(zero_shot):
     images = [scene(land, 2).crop((88, 0, 312, 224)) for land in ("Borealia", "Verdania", "Palmera", "Aridia")]
-    from benchmarks.evidence import falls
-
     hot, random = np.mean([falls(zero_shot.model, image, np.random.default_rng(0)) for image in images], axis=0)
     assert hot > random
     assert evidence.heat_map(zero_shot.model, scene("Aridia", 0), 0).shape == (224, 400)

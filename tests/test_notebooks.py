@@ -87,6 +87,7 @@ def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout,
     archive, drive = shutil.make_archive("upload", "zip", checkout.parent), tmp_path / "google"
     (drive / "MyDrive").mkdir(parents=True)
     shutil.copytree(quick["source"], "photos")
+    shutil.make_archive(str(drive / "MyDrive/countrysense-work"), "zip", "photos")  # no copy of the package
     colab = COLAB.format(declined=False, drive=str(drive), uploads=[os.path.abspath(archive)])
     shown = execute("01", "runtime1", colab, source=str(tmp_path / "photos"), more=more(quick))
     assert "Upload CountrySense" in shown

@@ -141,3 +141,12 @@ def test_regions_sum_to_their_country_and_small_ones_still_teach_it(quick, scene
 def test_regions_need_region_folders(work):
     with pytest.raises(cs.UserError, match="has 99 training photos"):
         cs.probe(cs.Config(work=work, regions=True, min_region_images=99))
+
+
+def test_an_unfinished_preset_does_not_hide_a_finished_one(work, tiny):
+    cs.probe(cs.Config(work=work, preset="classic", backbone=tiny))
+    assert cs.load(work).folder == work / "fast/model"
+    cs.finetune(cs.Config(work=work, epochs=1))
+    features = list((work / "features").rglob("*"))
+    assert cs.load(work).explain(scene("Aridia", 70)).model.startswith(str(work / "classic"))
+    assert list((work / "features").rglob("*")) == features

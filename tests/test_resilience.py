@@ -125,3 +125,12 @@ def test_a_newer_format_is_refused(work):
         (work / name).write_text((work / name).read_text().replace('"format": 1', '"format": 2'))
         with pytest.raises(cs.UserError, match="newer CountrySense"):
             call()
+
+
+def test_on_drive_checkpoints_outlive_the_models_upload(work, monkeypatch):
+    monkeypatch.setattr("countrysense.model.checkpoint.is_remote", lambda _: True)
+    cs.finetune(cs.Config(work=work, epochs=1, checkpoint_seconds=0))
+    old, new = sorted((work / "fast/checkpoints").iterdir())
+    os.utime(old, (0, 0))
+    cs.finetune(cs.Config(work=work))
+    assert list(new.parent.iterdir()) == [new]

@@ -100,3 +100,7 @@ def test_a_cascade_shares_the_error_rate():
     second = np.array([1, 1, 1, 1, 1, 1, 1, 0, 1, 0]), np.arange(10.0)
     assert unknown.answer([first], truth, weight, val, 0.21).tolist() == [0, 0, 1, 0, 1, -1, -1, -1, -1, -1]
     assert unknown.answer([first, second], truth, weight, val, 0.21).tolist() == [0, 0, 1, 0, -1, -1, -1, 0, 1, 0]
+
+
+def test_no_threshold_admits_what_is_no_street():
+    assert trust.Record([[-1, 0.9, 0.9]] + [[0.9, 0.9, 0.9]] * 5, [[0.95, 1]] * 99).threshold(0.1) == 0

@@ -13,7 +13,7 @@ import countrysense as cs
 from countrysense import training
 from countrysense.model import backbone, frozen, loop, muon, views
 from countrysense.model.feed import Feed
-from countrysense.model.head import Classifier, Labels, Loss
+from countrysense.model.head import Classifier, Labels, Loss, fit_probe
 
 CPU = torch.device("cpu")
 
@@ -189,3 +189,21 @@ def test_two_processes_match_one_and_resume(trained, quick, tmp_path, monkeypatc
     assert history(tmp_path / "two") == pytest.approx(history(trained), abs=1e-4)
     same(weights("two")["head.weight"], weights(trained)["head.weight"], 1e-4)
     assert not (tmp_path / "two/fast/model-previous").exists()
+
+
+@pytest.mark.parametrize("sizes", [(1600, 80), (400,) * 9 + (4,)])
+def test_a_very_small_country_does_not_take_the_others_photos(sizes):
+    rng, labels = np.random.default_rng(0), Labels(list(map(str, range(len(sizes)))), [])
+    centres = 0.5 * rng.normal(size=(len(sizes), 64))
+    truth, asked = (np.repeat(range(len(sizes)), counts) for counts in (sizes, 300))
+    features, new = ((centres[y] + rng.normal(size=(len(y), 64))).astype(np.float16) for y in (truth, asked))
+    head = fit_probe(features, np.c_[truth, 0 * truth - 1], labels, cs.Config().sized(len(truth)), CPU)
+    *large, small = (head(torch.from_numpy(new).float()).argmax(1).numpy() == asked).reshape(-1, 300).mean(1)
+    assert min(large) > 0.85
+    assert small >= 0.5
+
+
+def test_without_logit_adjustment_the_loss_is_torchs():
+    logits, targets = torch.randn(5, 2), np.array([[0, -1]] * 4 + [[1, -1]])
+    ours = Loss(Labels(["a", "b"], []), targets, cs.Config(preset="classic"), CPU)(logits, torch.from_numpy(targets))
+    same(ours / 5, torch.nn.functional.cross_entropy(logits, torch.tensor(targets[:, 0]), label_smoothing=0.1), 1e-6)

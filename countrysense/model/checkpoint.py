@@ -1,11 +1,13 @@
 """The state of an unfinished training run, in files named <key>-<step>-<digest>.pt."""
 
 import io
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..store import is_remote
 from ..workdir import digest, read, write
 
 
@@ -32,5 +34,7 @@ class Checkpoints:
             old.unlink(missing_ok=True)
 
     def clear(self) -> None:
+        """On Drive the finished model may still be uploading, so recent checkpoints wait for a later run."""
         for path in self.folder.glob("*.pt"):
-            path.unlink(missing_ok=True)
+            if not is_remote(self.folder) or time.time() - path.stat().st_mtime > 900:
+                path.unlink(missing_ok=True)

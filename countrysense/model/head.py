@@ -54,12 +54,15 @@ class Loss:
     def __init__(self, labels: Labels, train_targets: np.ndarray, cfg: Config, device: torch.device) -> None:
         sizes = torch.from_numpy(np.bincount(train_targets[:, 0], minlength=len(labels.countries))).to(device)
         # Logit adjustment: the sizes are added in training, so the model itself need not learn to favour the large.
-        self.prior = (sizes / sizes.sum()).log() * (cfg.balance == "logits")
+        sizes = sizes if cfg.balance == "logits" else torch.ones_like(sizes)
+        self.prior = sizes / sizes.sum()
         self.parents, self.smoothing = torch.from_numpy(labels.parents).to(device), cfg.label_smoothing
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
         countries, regions = logits.split([len(self.prior), len(self.parents)], 1)
-        loss = F.cross_entropy(countries + self.prior, targets[:, 0], reduction="sum", label_smoothing=self.smoothing)
+        # Smoothed towards the same prior. An even share would be far more than a small country's due.
+        truth = torch.lerp(F.one_hot(targets[:, 0], len(self.prior)).float(), self.prior, self.smoothing)
+        loss = F.cross_entropy(countries + self.prior.log(), truth, reduction="sum")
         if len(self.parents):
             siblings = self.parents == targets[:, :1]
             log_p = regions.masked_fill(~siblings, -1e4).log_softmax(1)

@@ -70,7 +70,7 @@ class Record:
     certify: list[list[float]] = field(default_factory=list)  # score, 1 if the answer was right
 
     def threshold(self, budget: float) -> float | None:
-        """The lowest score at which, with CONFIDENCE, at most `budget` of the answers are wrong.
+        """The lowest score, from 0 up, at which, with CONFIDENCE, at most `budget` of the answers are wrong.
 
         Fixed-sequence testing: the tuning photos set the candidates and where to start. Then each candidate,
         from strict to lenient, gets an exact binomial test on the certifying photos, until one fails.
@@ -78,9 +78,9 @@ class Record:
         if not self.tune or not self.certify:
             return None
         (score, stated, of_truth), (other, right) = np.array(self.tune).T, np.array(self.certify).T
-        rungs = np.unique(np.quantile(score, np.linspace(0, 1, RUNGS, endpoint=False), method="lower"))[::-1]
+        rungs = np.unique(np.quantile(score.clip(0), np.linspace(0, 1, RUNGS, endpoint=False), method="lower"))[::-1]
         # Start where a pass is likeliest: too strict a start has too few photos to prove anything.
-        above = score >= rungs[:, None]
+        above = score.clip(0) >= rungs[:, None]
         risk = (1 - stated + (of_truth < stated)) / 2  # the stated risk is smooth, and the observed one unbiased
         hope = (budget - (above * risk).sum(1) / above.sum(1)) * np.sqrt(above.sum(1))
         enough = above.mean(1) * len(other) >= math.log(1 - CONFIDENCE) / math.log(1 - budget)
