@@ -3,6 +3,7 @@
 import argparse
 
 import numpy as np
+import pandas as pd
 import torch
 
 from countrysense import Config
@@ -33,7 +34,7 @@ if __name__ == "__main__":
             twinned = right[alike >= data.cfg.twin_similarity]
             rows.append(twins | {"test photos": len(test), "top-1": 100 * right.mean()})
             rows[-1]["top-1 of those with a twin"] = 100 * twinned.mean() if len(twinned) else np.nan
-        found[name] = {key: np.nanmean([row[key] for row in rows]) for key in rows[0]}
+        found[name] = {key: pd.Series([row[key] for row in rows]).mean() for key in rows[0]}
         found[name]["its standard error"] = np.std([row["top-1"] for row in rows], ddof=1) / np.sqrt(args.seeds)
     show(found)
     shares = (photos.split == "train").groupby(photos.country).mean()

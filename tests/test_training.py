@@ -191,7 +191,7 @@ def test_two_processes_match_one_and_resume(trained, quick, tmp_path, monkeypatc
     assert not (tmp_path / "two/fast/model-previous").exists()
 
 
-@pytest.mark.parametrize("sizes", [(1600, 80), (400,) * 9 + (4,)])
+@pytest.mark.parametrize("sizes", [(1600, 80), (1600, 1600, 80), (400,) * 9 + (4,)])
 def test_a_very_small_country_does_not_take_the_others_photos(sizes):
     rng, labels = np.random.default_rng(0), Labels(list(map(str, range(len(sizes)))), [])
     centres = 0.5 * rng.normal(size=(len(sizes), 64))
@@ -200,7 +200,7 @@ def test_a_very_small_country_does_not_take_the_others_photos(sizes):
     head = fit_probe(features, np.c_[truth, 0 * truth - 1], labels, cs.Config().sized(len(truth)), CPU)
     *large, small = (head(torch.from_numpy(new).float()).argmax(1).numpy() == asked).reshape(-1, 300).mean(1)
     assert min(large) > 0.85
-    assert small >= 0.5
+    assert small > 0.85 or sizes[-1] == 4  # four photos cannot teach a country, but must do no harm
 
 
 def test_without_logit_adjustment_the_loss_is_torchs():
