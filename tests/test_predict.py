@@ -117,15 +117,19 @@ def test_regions_sum_to_their_country_and_small_ones_still_teach_it(quick, scene
     for i, path in enumerate(sorted(Path("src/MX").glob("*/*.jpg"))):
         put(Path("src/MX", "Tiny" if i < 4 else "", path.name), path.read_bytes())
         path.unlink()
-    for path in Path("src").glob("*/Hills/*.jpg"):  # a random ViT cannot see hills, but it can see dusk
-        put(path, Image.open(path).point(lambda level: level * 0.6))
+    for country, colour in {"Eesti": "blue", "uk": "red", "thailand": "lime"}.items():
+        for path in Path("src", country).glob("*/*.jpg"):  # a random ViT cannot see hills, but it can see paint
+            image = Image.open(path)
+            image.paste(colour, (0, 170, 400, 224))
+            image.paste("black" if "Hills" in path.parts else "white", (0, 0, 400, 50))
+            put(path, image)
     summary = cs.evaluate(cs.Config(**quick | {"source": "src"}, regions=True, min_region_images=10))
     model = cs.load()
     card, image = model.model.card, Image.open("src/Eesti/Hills/01.jpg")
     assert (len(card.labels.regions), len(card.labels.countries), summary.metrics["region_photos"]) == (6, 4, 12)
     known = summary.photos.country != "Mexico"
     country_right = (summary.chances.idxmax(axis=1).to_numpy() == summary.photos.country)[known].mean()
-    assert summary.metrics["region_top1"] == country_right > 0.4
+    assert summary.metrics["region_top1"] == country_right > 0.8
     (country,), (region,) = card.chances(model.model.see(*model.model.views([image])).logits)
     sums = np.bincount(card.labels.parents, region, 4)
     assert sums == pytest.approx(country * (np.array(card.labels.countries) != "Mexico"))
