@@ -104,11 +104,9 @@ class Predictor:
         """A photo's name, and its thumbnail or what is wrong with it."""
         name = None if isinstance(one, Image.Image) else folders.printable(os.fspath(one))
         try:
-            if not isinstance(one, Image.Image):
-                photo.check_bytes(os.path.getsize(one))
-            image, _ = photo.read_photo(
-                one if isinstance(one, Image.Image) else read(one), max(photo.SIZE, self.model.vit.shape.size)
-            )
+            size = max(photo.SIZE, self.model.vit.shape.size)
+            with photo.room_for(0 if isinstance(one, Image.Image) else os.path.getsize(one)):
+                image, _ = photo.read_photo(one if isinstance(one, Image.Image) else read(one), size)
             return name, photo.decode(photo.encode(image)).copy()
         except photo.BadPhoto as error:
             return name, str(error)

@@ -164,3 +164,9 @@ def test_clean_py_does_not_import_torch(cfg):
     assert "Kept 10 of 10" in out
     assert " PIL" in err
     assert " torch" not in err
+
+
+def test_a_huge_file_gets_a_row_without_being_read(cfg, decoded):
+    os.truncate(put("src/Estonia/huge.tif", b""), photo.MAX_BYTES + 1)
+    assert dropped(cfg) == {"Estonia/huge.tif": ("too_large", "")}
+    assert len(decoded) == 10

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 SIZE = 224
 MAX_PIXELS = 300_000_000  # phones save 200 million
-MAX_BYTES = 2**31
+MAX_BYTES = 1_500_000_000  # 200 megapixels of uncompressed 16-bit colour take 1.2 GB
 MAX_ASPECT = 40
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM")
 GAME_FRAME, GAME_LEFT, GAME_RIGHT = (1536, 662), 77, 284  # a screenshot of the game, and its controls
@@ -20,7 +20,7 @@ UPRIGHT = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), str
 pillow_heif.register_heif_opener()
 Image.init()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit refuses phone photos; `read_photo` applies MAX_PIXELS
-_one_large_photo = threading.Lock()
+_one_large_photo = threading.RLock()
 
 
 class BadPhoto(Exception):
@@ -40,9 +40,11 @@ def is_photo(path: str | Path) -> bool:
     return any(Image.OPEN[kind][1](start) is True for kind in kinds)  # type: ignore[misc]
 
 
-def check_bytes(size: int) -> None:
+def room_for(size: int) -> AbstractContextManager[object]:
+    """Hold this while a file of `size` bytes is in memory, so that threads take large ones in turn."""
     if size > MAX_BYTES:
-        raise BadPhoto("too_large", f"the file is over {MAX_BYTES >> 30} GB")
+        raise BadPhoto("too_large", f"the file is over {MAX_BYTES / 1e9} GB")
+    return _one_large_photo if size > 30_000_000 else nullcontext()
 
 
 def read_photo(source: bytes | Image.Image, size: int = SIZE) -> tuple[Image.Image, tuple[int, int]]:

@@ -22,6 +22,10 @@ FACTS = ["error", "width", "height", "brightness", "sharpness", "phash"]
 SKETCH = 32  # the side of the grey sketch that confirms a duplicate; it precedes the JPEG in a record
 
 
+def _refused(bad: photo.BadPhoto) -> tuple[bytes, list[Any]]:
+    return b"", [bad.reason, bad.value or 0, 1, 0, 0, 0]  # width times height is the pixel count, if known
+
+
 def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
     """A photo's record and its FACTS."""
     import imagehash
@@ -29,7 +33,7 @@ def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
     try:
         image, (width, height) = photo.read_photo(data, size)
     except photo.BadPhoto as bad:
-        return b"", [bad.reason, bad.value or 0, 1, 0, 0, 0]
+        return _refused(bad)
     grey = image.convert("L")
     left, right = 0.0, 1.0
     game_width, game_height = photo.GAME_FRAME
@@ -67,18 +71,18 @@ class Thumbs(Store):
 
         def read_one(job: tuple[int, str, int]) -> list[tuple[str, bytes, Any]]:
             i, file, size = job
-            if size > photo.MAX_BYTES:
-                ids[i] = "oversize"
-                return [(ids[i], b"", ["too_large", 0, 1, 0, 0, 0])]
             try:
-                data = read(root / file)
+                with photo.room_for(size):
+                    ids[i] = digest(data := read(root / file))
+                    return [] if ids[i] in self else [(ids[i], *measure(data, self.size))]
+            except photo.BadPhoto as bad:  # too large to read, so it has no digest
+                ids[i] = bad.reason
+                return [(ids[i], *_refused(bad))]
             except OSError as error:
                 raise UserError(
                     f"Cannot read {root / file}: {error.strerror}. The disk failed, not the photo. "
                     "Run again to go on from here."
                 ) from error
-            ids[i] = digest(data)
-            return [] if ids[i] in self else [(ids[i], *measure(data, self.size))]
 
         # Pillow releases the GIL, so threads use every core, and scripts need no main guard.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
