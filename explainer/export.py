@@ -45,7 +45,7 @@ def main(work: str, name: str) -> None:
         scenes[key] = [
             {"verdict": r.verdict, "top": [[e["country"], round(e["probability"], 4)] for e in r.top]} for r in results
         ]
-    small = photo.read_photo((DATA / "spruce.webp").read_bytes())[0]
+    small = photo.decode(photo.encode(photo.read_photo((DATA / "spruce.webp").read_bytes())[0]))  # as in predict
     logits = model.see(*model.views([small])).logits[0]
     truth, guess = chances.columns.get_indexer(summary.photos.country), chances.to_numpy().argmax(1)
     order, names = countries.by_geography(list(chances)), [countries.translate(country, "et") for country in chances]

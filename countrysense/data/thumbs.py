@@ -84,6 +84,8 @@ class Thumbs(Store):
                     "Run again to go on from here."
                 ) from error
 
+        # Once glibc has freed one large block, it keeps smaller ones for reuse, which saves page faults on every photo.
+        bytes(30_000_000)
         # Pillow releases the GIL, so threads use every core, and scripts need no main guard.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         with ThreadPoolExecutor(min(cores + 1, 8)) as pool, progress(None, "Reading photos", total=len(todo)) as bar:
