@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 Sketches = Callable[[list[int]], Iterable[np.ndarray]]
+UNIT = 30_000
 
 
 def close_pairs(hashes: np.ndarray, distance: int) -> np.ndarray:
@@ -51,7 +52,10 @@ def originals(ids: list[str], hashes: np.ndarray, sketches: Sketches, distance: 
         near[a].append(b)
         near[b].append(a)
     suspects = np.flatnonzero(np.isin(bucket, list(near))).tolist()
-    pixels = dict(zip(suspects, sketches(suspects), strict=True))
+    detail: dict[int, np.ndarray] = {}  # in 16 bits, so that 500,000 suspects take under a gigabyte
+    for start in range(0, len(suspects), 256):
+        some = suspects[start : start + 256]
+        detail.update(zip(some, np.rint(edges(np.stack(list(sketches(some)))) * UNIT).astype(np.int16), strict=True))
     original = np.arange(len(ids))
     kept: dict[int, list[int]] = defaultdict(list)
     by_id: dict[str, int] = {}
@@ -61,8 +65,7 @@ def originals(ids: list[str], hashes: np.ndarray, sketches: Sketches, distance: 
             original[i] = original[by_id[ids[i]]]
             continue
         if rivals := [j for b in (own, *near[own]) for j in kept[b]]:
-            detail = edges(np.stack([pixels[j] for j in (i, *rivals)]))
-            alike = detail[1:] @ detail[0]
+            alike = np.array([detail[j] for j in rivals], np.float32) @ detail[i] / UNIT**2
             if alike.max() >= similarity:
                 original[i] = rivals[alike.argmax()]
                 continue

@@ -1,6 +1,7 @@
 """Find the photos in a folder as people really keep it, and read each one's country off its path."""
 
 import os
+import stat
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -32,8 +33,8 @@ def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, os.stat_resul
             return
         seen.add(real)
         if not is_folder:
-            if os.path.isfile(path) and is_photo(path):
-                yield name, os.stat(path)
+            if stat.S_ISREG((status := os.stat(path)).st_mode) and is_photo(path):
+                yield name, status
             else:
                 skipped["files that are not photos"] += 1
             return

@@ -1,6 +1,7 @@
 """The one function that reads a photo, for cleaning, training and prediction alike."""
 
 import io
+import os
 import threading
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -31,7 +32,7 @@ class BadPhoto(Exception):
 
 def is_photo(path: str | Path) -> bool:
     """By its name or, failing that, by its first bytes."""
-    suffix = Path(path).suffix.lower()
+    suffix = os.path.splitext(path)[1].lower()
     if Image.EXTENSION.get(suffix) in FORMATS:
         return True
     with open(path, "rb") as file:
