@@ -55,7 +55,7 @@ def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Config) -> pd.DataFr
     _drop(photos, "label_conflict", rival.notna())
     _drop(photos, "duplicate", left.path != best.path)
     other = rival.where(rival.notna() & ~elsewhere, best.path)
-    photos["duplicate_of"] = other[other != left.path].reindex(photos.index, fill_value="")
+    photos["duplicate_of"] = other[other != left.path].astype(object).reindex(photos.index, fill_value="")
     return photos
 
 
