@@ -52,7 +52,7 @@ def _outputs(training: Training, photos: pd.DataFrame, thumbs: Thumbs, folder: s
 
     def build() -> Files:
         seen = see(Model.load(training.folder / "model", training.hardware), thumbs, photos, "Testing")
-        np.savez(buffer := io.BytesIO(), **seen._asdict(), path=photos.path.to_numpy(str))
+        np.savez(buffer := io.BytesIO(), **seen._asdict())
         return {f"{folder}/outputs.npz": buffer.getvalue()}
 
     key = key_of(training.key, training.card.temperature, photos.id.tolist(), photos.path.tolist())
