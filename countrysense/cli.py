@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .config import SETTINGS, Config
-from .console import UserError, did_you_mean, leader, say
+from .console import UserError, did_you_mean, say
 
 STAGES = {
     "download": "fetch the photos and read each one once",
@@ -61,18 +61,15 @@ def parser() -> Parser:
 def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
     from . import stages
 
-    cfg = Config(**settings)
-    if shared := int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        from .model import hardware
-        from .training import assist
+    def lead() -> None:
+        for summary in stages.run(Config(**settings), list(STAGES)[1:] if command == "run" else [command], on):
+            print(summary, end="\n\n", flush=True)
 
-        hardware.join_processes()
-        if not leader():
-            return assist()
-    for summary in stages.run(cfg, list(STAGES)[1:] if command == "run" else [command], on):
-        print(summary, end="\n\n", flush=True)
-    if shared:
-        hardware.Hardware().share(None)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return lead()
+    from .training import together
+
+    together(lead)
 
 
 def predict(photos: list[str], model: str | None, explain: Path | None, precision: str, **options: Any) -> None:

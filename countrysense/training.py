@@ -1,6 +1,7 @@
 """The two phases of one preset, each redone only when its photos or settings change."""
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from PIL import Image
 
 from .config import Config
-from .console import progress, say
+from .console import leader, progress, say
 from .data.cleaning import lottery
 from .data.thumbs import Thumbs
 from .dataset import Dataset
@@ -19,7 +20,7 @@ from .model import backbone
 from .model.checkpoint import Checkpoints
 from .model.feed import Feed
 from .model.frozen import CHUNK, Frozen
-from .model.hardware import Hardware, ahead
+from .model.hardware import Hardware, ahead, joined
 from .model.head import Classifier, Labels, fit_probe
 from .model.loop import Trainer, validation
 from .model.model import Card, Model, Seen, finished
@@ -55,10 +56,13 @@ def run_phase(job: dict[str, Any]) -> tuple[Classifier, History]:
     return net, trainer.fit(job["checkpoints"])
 
 
-def assist() -> None:
-    """What every process but the first does under torchrun: join each phase that the first one starts."""
-    while job := Hardware().share(None):
-        run_phase(job)
+def together(lead: Callable[[], None]) -> None:
+    """Under torchrun, the first process runs `lead`, and the others join each phase that it starts."""
+    with joined():
+        if leader():
+            lead()
+        while job := Hardware().share(None):  # the first one's None lets the others go
+            run_phase(job)
 
 
 class Training:

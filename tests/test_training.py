@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import flags, run, snapshot, weights
+from helpers import flags, put, run, snapshot, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -171,6 +171,17 @@ def history(work):
     ]
 
 
+# The command, and then a look at its threads: one of gloo's that outlives it aborts the process now and then.
+WATCHED = b"""
+from pathlib import Path
+from countrysense.cli import main
+
+assert main() == 0
+threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+assert not any("gloo" in name for name in threads), threads
+"""
+
+
 def test_two_processes_match_one_and_resume(trained, quick, tmp_path, monkeypatch):
     from countrysense.model.checkpoint import Checkpoints
 
@@ -182,7 +193,7 @@ def test_two_processes_match_one_and_resume(trained, quick, tmp_path, monkeypatc
     monkeypatch.setattr(Checkpoints, "save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         cs.finetune(cs.Config(work="two", checkpoint_seconds=0, **quick))
-    launch = ("--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641", "-m", "countrysense")
+    launch = ("--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641", put("main.py", WATCHED))
     out, err = run(*launch, "run", *flags(quick), "--work=two", module="torch.distributed.run", GLOO_SOCKET_IFNAME="lo")
     assert err.count("Resuming phase 2 at step 3") == out.count("Phase 2 of fast") == 1
     assert "2 x CPU" in out

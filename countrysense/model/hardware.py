@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -44,13 +46,17 @@ class Hardware:
         return box[0]
 
 
-def join_processes() -> None:
-    if "WORLD_SIZE" in os.environ and not dist.is_initialized():
-        device = Hardware().device
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-        # The others wait while the first one downloads and cleans.
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=1))
+@contextmanager
+def joined() -> Iterator[None]:
+    """Be one of torchrun's processes, and leave none of its threads running: one would abort Python as it exits."""
+    import_module("torch.distributed.nn")  # optimisers import it; done after joining, that keeps the threads alive
+    device = Hardware().device
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # The others wait while the first one downloads and cleans.
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(days=1))
+    yield
+    dist.destroy_process_group()
 
 
 def ahead(prepare: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
