@@ -159,11 +159,11 @@ class Dataset:
         needed = self.cleaned[self.cleaned.reason.isin(["", "small_country"])]
         thumbs = self.thumbs_for(backbone.load(name, hardware.device).shape.size, needed)
         trained = (name, views) == (cfg.backbone, cfg.views)
-        return Frozen(name, views, thumbs, list(self.kept.id), hardware, cfg.blocks, keep=trained and cfg.steady)
+        return Frozen(name, views, thumbs, self.kept.id, hardware, cfg.blocks, keep=trained and cfg.steady)
 
     def features(self) -> np.ndarray:
         """The frozen features of every kept photo, from the backbone that groups them."""
-        return self.frozen(self.cfg.group_backbone, 2).features(self.work.root, range(len(self.kept)))
+        return self.frozen(self.cfg.group_backbone, 2).features()
 
     @cached_property
     def parts(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Score a trained model on its test split or on another folder, and write the results."""
 
-import io
 import os
 from pathlib import Path
 
@@ -10,13 +9,12 @@ import safetensors.numpy
 
 from .console import UserError
 from .data import cleaning, countries, splitting
-from .data.thumbs import Thumbs
 from .dataset import read_folder
 from .model.frozen import Frozen
-from .model.model import Model, Seen
+from .model.model import Seen
 from .results import report
 from .results.summary import Summary
-from .training import Training, see
+from .training import Training
 from .workdir import Files, key_of, to_csv, to_json
 
 
@@ -25,12 +23,12 @@ def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
     if on:
         root = Path(on).expanduser().resolve()
         folder, title = f"{cfg.preset}/on/{root.name}", root.name
-        photos, seen, note = _other_folder(training, root, folder)
+        photos, seen, note = _other_folder(training, root)
     else:
         folder, title, note = cfg.preset, "the test split", ""
         unseen = training.unseen(training.card.about["score_chosen_with"])
         photos = pd.concat([data.kept.iloc[data.rows("split", "test")], unseen])
-        seen = _outputs(training, photos, training.frozen.thumbs, folder)
+        seen = training.see(training.model, photos, "Testing")
     head = safetensors.numpy.load(training.probe[0])
     scored = report.Scored(training.card, photos, seen, seen.frozen @ head["weight"].T + head["bias"], cfg.error_budget)
     summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", note, data.thumbs, cfg)
@@ -47,21 +45,7 @@ def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
     return summary
 
 
-def _outputs(training: Training, photos: pd.DataFrame, thumbs: Thumbs, folder: str) -> Seen:
-    """What the saved model makes of the photos."""
-
-    def build() -> Files:
-        seen = see(Model.load(training.folder / "model", training.hardware), thumbs, photos, "Testing")
-        np.savez(buffer := io.BytesIO(), **seen._asdict())
-        return {f"{folder}/outputs.npz": buffer.getvalue()}
-
-    key = key_of(training.key, training.card.temperature, photos.id.tolist(), photos.path.tolist())
-    (content,) = training.data.work.make(f"{folder}/outputs", key, build).values()
-    arrays = np.load(io.BytesIO(content))
-    return Seen(*(arrays[name] for name in Seen._fields))
-
-
-def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataFrame, Seen, str]:
+def _other_folder(training: Training, root: Path) -> tuple[pd.DataFrame, Seen, str]:
     """Its photos, less those that cleaning would drop and those that the model has in effect seen."""
     cfg, data, found = training.cfg, training.data, read_folder(root, least=1)[0]
     thumbs = data.thumbs
@@ -78,12 +62,11 @@ def _other_folder(training: Training, root: Path, folder: str) -> tuple[pd.DataF
     if not (new & known).any():
         raise nothing
     usable, photos, known = len(photos), photos[new], known[new]
-    seen = _outputs(training, photos, data.thumbs_for(training.frozen.thumbs.size, photos, root), folder)
+    seen = training.see(training.model, photos, "Testing", root)
     if cfg.twin_similarity < 1:
         theirs = seen.frozen
         if (cfg.backbone, cfg.views) != (cfg.group_backbone, 2):
-            frozen = Frozen(cfg.group_backbone, 2, thumbs, list(photos.id), training.hardware, 1, keep=False)
-            theirs = frozen.features(data.work.root, range(len(photos)))
+            theirs = Frozen(cfg.group_backbone, 2, thumbs, photos.id, training.hardware).features()
         ours = data.features()[rows], data.photos.country.to_numpy()[rows]
         new = splitting.closest(theirs, photos.country.to_numpy(), *ours) < cfg.twin_similarity
         if not (new & known).any():

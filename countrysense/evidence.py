@@ -53,10 +53,8 @@ class Evidence:
             photos, self.thumbs = frame(json.loads(files["split.json"])["table"]), Thumbs(work)
             train = photos[(photos.split == "train") & photos.id.isin(list(self.thumbs.facts))]
             if len(train):
-                self.frozen = Frozen(
-                    Config(work=work).group_backbone, 2, self.thumbs, list(train.id), model.hardware, 1, False
-                )
-                features = self.frozen.features(work, range(len(train)))
+                self.frozen = Frozen(Config(work=work).group_backbone, 2, self.thumbs, train.id, model.hardware)
+                features = self.frozen.features()
                 self.train, self.centre = train, features.mean(0, dtype=np.float32)
                 self.known = splitting.directions(features, self.centre)
 

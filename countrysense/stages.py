@@ -22,6 +22,7 @@ def opened(cfg: Config | None) -> Iterator[Dataset]:
 
 def run(cfg: Config | None, stages: Iterable[str], on: Folder | None = None) -> Iterator[Summary]:
     with opened(cfg) as data:
+        training = None
         for stage in stages:
             if stage == "download":
                 yield describe.download(data.scan, data.thumbs, data.cfg)
@@ -30,14 +31,11 @@ def run(cfg: Config | None, stages: Iterable[str], on: Folder | None = None) -> 
             elif stage == "split":
                 yield describe.split(data.photos, data.parts["twins"], data.thumbs)
             else:
-                from . import evaluation, training
+                from .evaluation import evaluate
+                from .training import Training
 
-                model = training.Training(data)
-                yield (
-                    evaluation.evaluate(model, on)
-                    if stage == "evaluate"
-                    else model.summary(1 if stage == "probe" else 2)
-                )
+                training = training or Training(data)
+                yield evaluate(training, on) if stage == "evaluate" else training.summary(1 if stage == "probe" else 2)
 
 
 def _one(cfg: Config | None, stage: str, on: Folder | None = None) -> Summary:

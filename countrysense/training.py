@@ -1,44 +1,42 @@
 """The two phases of one preset, each redone only when its photos or settings change."""
 
 import json
+import shutil
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.numpy
 import safetensors.torch
 import torch
 from PIL import Image
 
 from .config import Config
-from .console import leader, progress, say
+from .console import leader, say
 from .data.cleaning import lottery
 from .data.thumbs import Thumbs
 from .dataset import Dataset
 from .model import backbone
 from .model.checkpoint import Checkpoints
 from .model.feed import Feed
-from .model.frozen import CHUNK, Frozen
-from .model.hardware import Hardware, ahead, joined
+from .model.frozen import Frozen, sweep
+from .model.hardware import Hardware, joined
 from .model.head import Classifier, Labels, fit_probe
 from .model.loop import Trainer, validation
 from .model.model import Card, Model, Seen, finished
+from .model.tokens import forget_tokens
 from .results import describe, report
 from .results.sheets import ACROSS, Tile
 from .results.summary import Summary
-from .workdir import Files, key_of, to_json
+from .store import Store
+from .workdir import Files, digest, key_of, to_json
 
 UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
 
 History = list[dict[str, Any]]
-
-
-def see(model: Model, thumbs: Thumbs, photos: pd.DataFrame, label: str) -> Seen:
-    ids = list(photos.id)
-    chunks = [ids[start : start + CHUNK] for start in range(0, len(ids), CHUNK)]
-    views = ahead(lambda chunk: model.views(thumbs.images(chunk)), chunks)
-    return Seen.join(model.see(*pixels) for pixels in progress(views, label, total=len(chunks), unit="batch"))
 
 
 def run_phase(job: dict[str, Any]) -> tuple[Classifier, History]:
@@ -114,7 +112,7 @@ class Training:
                 head = net.head
             else:
                 train, tune = data.rows("split", "train"), data.rows("role", "tune")
-                features = self.frozen.features(data.work.root, [*train, *tune])
+                features = self.frozen.features([*train, *tune])
                 head = fit_probe(features[: len(train)], self.targets[train], self.labels, cfg, self.hardware.device)
                 logits = head(torch.from_numpy(features[len(train) :]).to(head.weight))
                 history = [validation(1, 0, None, logits, self.labels, self.targets[tune])]
@@ -131,8 +129,16 @@ class Training:
             return describe.some(small[small.country.isin(names[np.argsort(lottery(names))][1::2])], UNSEEN_PHOTOS)
         return describe.some(small[~small.country.isin(choosing)], UNSEEN_PHOTOS)
 
-    def see(self, model: Model, photos: pd.DataFrame, label: str) -> Seen:
-        return see(model, self.frozen.thumbs, photos, label)
+    def see(self, model: Model, photos: pd.DataFrame, label: str, source: Path | None = None) -> Seen:
+        """What a model makes of photos. It is saved as it comes, under the digest of the model's weights."""
+        ids, thumbs = list(photos.id), self.data.thumbs_for(model.vit.shape.size, photos, source)
+        with Store(self.folder / "outputs" / key_of(self.key, digest(model.weights))) as store:
+            missing = (row for row, name in enumerate(ids) if name not in store)
+            for chunk, pixels in sweep(ids, missing, lambda some: model.views(thumbs.images(some)), label):
+                seen = model.see(*pixels)
+                rows = ((name, seen.rows([i])._asdict()) for i, name in enumerate(chunk) if name not in store)
+                store.add((name, safetensors.numpy.save(row), None) for name, row in rows)
+        return Seen.join(Seen(**safetensors.numpy.load(data)) for data in store.get(ids))
 
     @cached_property
     def card(self) -> Card:
@@ -156,8 +162,15 @@ class Training:
             card.calibrate(seen, self.targets[rows], val.role.to_numpy(), (val.region != "").to_numpy(), unknown)
             if model.save(self.folder / "model"):
                 say(f"The model before this one is kept in {self.folder / 'model-previous'}.")
+            shutil.rmtree(self.folder / "outputs", ignore_errors=True)
+            forget_tokens(data.work.root)
         Checkpoints(self.folder / "checkpoints", self.key).clear()
         return card
+
+    @cached_property
+    def model(self) -> Model:
+        _ = self.card
+        return Model.load(self.folder / "model", self.hardware)
 
     def summary(self, phase: int) -> Summary:
         history = self.probe[1] if phase == 1 else self.card.about["history"]
@@ -166,11 +179,8 @@ class Training:
     def sample_views(self) -> list[Tile]:
         """Two training photos, each followed by what five steps would show the model."""
         cfg, shape = self.cfg, self.frozen.vit.shape
-        feed = Feed(
-            Frozen(cfg.backbone, cfg.views, self.frozen.thumbs, self.frozen.ids, self.hardware, 1, False),
-            self.targets,
-            cfg,
-        )
+        plain = Frozen(cfg.backbone, cfg.views, self.frozen.thumbs, self.frozen.ids, self.hardware)
+        feed = Feed(plain, self.targets, cfg)
         tiles: list[Tile] = []
         for row in describe.some(self.data.photos[self.data.photos.split == "train"], 2).index:
             tiles += describe.tiles(self.data.photos.loc[[row]], self.data.thumbs, [self.data.photos.country[row]])

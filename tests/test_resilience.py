@@ -2,6 +2,7 @@ import errno
 import os
 import random
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import countrysense as cs
 from countrysense import store
 from countrysense.data.thumbs import Thumbs
 from countrysense.model.checkpoint import Checkpoints
+from countrysense.model.vit import Vit
 from countrysense.stages import opened
 
 
@@ -50,6 +52,35 @@ def test_kills_at_random_moments_change_nothing(quick, recipe):
     assert not any(Path("killed", preset, "checkpoints").glob("*.pt"))
 
 
+def test_no_pass_over_the_photos_is_repeated(quick, trained, monkeypatch):
+    """The run is stopped before every second chunk, in every stage, and started again."""
+    passes, real = [], Vit.trunk
+
+    def trunk(self, pixels, *rest):
+        passes.append(len(pixels) if len(passes) % 2 == 0 else 0)
+        if not passes[-1]:
+            raise KeyboardInterrupt
+        return real(self, pixels, *rest)
+
+    monkeypatch.setattr(Vit, "trunk", trunk)
+    for _ in range(20):
+        with suppress(KeyboardInterrupt):
+            cs.evaluate(cs.Config(work="w", **quick))
+    assert sum(passes) == 2 * (160 + 16 + 16 + 13)  # two views of all photos, then of validation, test and unseen
+    same_model("w", trained)
+
+
+def test_tokens_go_when_the_model_is_saved_or_after_a_week(quick, monkeypatch):
+    monkeypatch.setenv("COUNTRYSENSE_CACHE", "cache")
+    homes = []
+    for name in ("finished", "waiting", "abandoned"):
+        cs.split(cs.Config(work=name, **quick))
+        homes += set(Path("cache/tokens").iterdir()) - set(homes)
+    os.utime(homes[2], (0, 0))
+    cs.finetune(cs.Config(work="finished", epochs=1))
+    assert [home.exists() for home in homes] == [False, True, False]
+
+
 @pytest.mark.parametrize("harm", ["delete", "truncate", "flip"])
 def test_any_lost_or_damaged_file_is_rebuilt(work, trained, harm):
     for name in sorted(set(snapshot(trained)) - {"countrysense.json"}):
@@ -61,7 +92,7 @@ def test_any_lost_or_damaged_file_is_rebuilt(work, trained, harm):
         else:
             at = len(good) // 2
             path.write_bytes(good[:at] + (bytes([good[at] ^ 1]) + good[at + 1 :] if harm == "flip" else b""))
-        store.whole_copy.cache_clear()
+        store._checked.clear()
         cs.evaluate(cs.Config(work=work))
         with opened(cs.Config(work=work)) as data:
             data.features()  # these are rebuilt when something needs them

@@ -41,7 +41,7 @@ def test_a_moved_work_folder_is_up_to_date(work):
 @pytest.mark.parametrize(
     ("settings", "redone", "spared"),
     [
-        ({"error_budget": 0.3}, "metrics.json", "outputs.npz"),
+        ({"error_budget": 0.3}, "metrics.json", "probe.safetensors"),
         ({"epochs": 2}, "model/model.json", "probe.safetensors"),
         ({"probe_penalty": 1}, "probe.safetensors", "split.csv"),
         ({"seed": 1}, "split.csv", "groups.json"),
@@ -54,7 +54,8 @@ def test_a_setting_redoes_what_depends_on_it_and_no_more(work, settings, redone,
     assert redone in files
     assert spared not in files
     assert not any(name.startswith(("thumbs", "features")) for name in files)
-    assert ("model/model.json" in files) == ("error_budget" not in settings and "min_sharpness" not in settings)
+    retrains = "error_budget" not in settings and "min_sharpness" not in settings
+    assert ("model/model.json" in files) == any(name.startswith("outputs") for name in files) == retrains
 
 
 def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):

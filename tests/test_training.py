@@ -11,7 +11,7 @@ from PIL import Image
 
 import countrysense as cs
 from countrysense import training
-from countrysense.model import backbone, frozen, loop, muon, views
+from countrysense.model import backbone, frozen, loop, muon, tokens, views
 from countrysense.model.feed import Feed
 from countrysense.model.head import Classifier, Labels, Loss, fit_probe
 
@@ -112,16 +112,15 @@ def test_muon_evens_out_a_gradient(dtype):
 
 def test_packed_tokens_keep_small_channels_beside_huge_ones():
     torch.manual_seed(0)
-    tokens = torch.randn(3, 17, 48) * torch.logspace(-2, 2, 48)
-    error = (frozen.unpack(frozen.pack(tokens), 48) - tokens).norm(dim=(0, 1)) / tokens.norm(dim=(0, 1))
+    x = torch.randn(3, 17, 48) * torch.logspace(-2, 2, 48)
+    error = (tokens.unpack(tokens.pack(x), 48) - x).norm(dim=(0, 1)) / x.norm(dim=(0, 1))
     assert error.max() < 0.02
 
 
 def test_without_room_for_tokens_the_model_is_the_same(work, tmp_path, quick, monkeypatch, last_epoch_wins):
     cs.finetune(cs.Config(work=work, epochs=1))
-    frozen.scratch_for.cache_clear()
     monkeypatch.setattr(frozen.shutil, "disk_usage", lambda _: type("Usage", (), {"free": 0}))
-    monkeypatch.delattr(frozen.Scratch, "get")
+    monkeypatch.delattr(tokens.Tokens, "packed")
     cs.finetune(cs.Config(work="other", epochs=1, **quick))
     same(weights("other")["head.weight"], weights(work)["head.weight"], 1e-4)
 

@@ -50,9 +50,9 @@ def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
 
 
 class Thumbs(Store):
-    def __init__(self, folder: Path, size: int = photo.SIZE) -> None:
-        super().__init__(folder / "thumbs" / str(size))
-        self.size = size
+    def __init__(self, work: Path, size: int = photo.SIZE) -> None:
+        super().__init__(work / "thumbs" / str(size))
+        self.work, self.size = work, size
 
     def images(self, ids: Iterable[str]) -> Iterator[Image.Image]:
         return (photo.decode(record[SKETCH**2 :]) for record in self.get(ids))
@@ -88,12 +88,10 @@ class Thumbs(Store):
         bytes(30_000_000)
         # Pillow releases the GIL, so threads use every core, and scripts need no main guard.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        with ThreadPoolExecutor(min(cores + 1, 8)) as pool, progress(None, "Reading photos", total=len(todo)) as bar:
-            try:
-                for start in range(0, len(todo), 512):
-                    for records in pool.map(read_one, todo[start : start + 512]):
-                        self.add(records)
-                        bar.update()
-            finally:
-                self.flush()
+        pool = ThreadPoolExecutor(min(cores + 1, 8))
+        with self, pool, progress(None, "Reading photos", total=len(todo)) as bar:
+            for start in range(0, len(todo), 512):
+                for records in pool.map(read_one, todo[start : start + 512]):
+                    self.add(records)
+                    bar.update()
         return ids

@@ -19,8 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..console import SettingError, UserError, did_you_mean, say
-from ..store import Store
-from ..workdir import cache_dir, file_digest, key_of, write
+from ..store import Store, checksum
+from ..workdir import cache_dir, key_of, write
 from .vit import Shape, Vit
 
 STREETCLIP = "geolocal/StreetCLIP"
@@ -36,7 +36,7 @@ def fingerprint(name: str) -> str:
     """What caches are keyed on: a public model's name, or a local model's contents."""
     if not Path(name).is_absolute() or not Path(name).is_dir():
         return key_of(name)
-    return key_of([file_digest(path) for path in sorted(Path(name).iterdir()) if path.is_file()])
+    return key_of([checksum(path) for path in sorted(Path(name).iterdir()) if path.is_file()])
 
 
 def _from_open_clip(name: str) -> Clip:
@@ -159,6 +159,6 @@ def text_features(name: str, prompts: Sequence[str]) -> Tensor:
         encode = _build(name)[2]
         with torch.no_grad():
             vectors = torch.cat([encode(missing[i : i + 32]) for i in range(0, len(missing), 32)])
-        store.add((prompt, v.numpy().tobytes(), None) for prompt, v in zip(missing, F.normalize(vectors), strict=True))
-        store.flush()
+        with store:
+            store.add((text, v.numpy().tobytes(), None) for text, v in zip(missing, F.normalize(vectors), strict=True))
     return torch.from_numpy(np.stack([np.frombuffer(data, np.float32) for data in store.get(prompts)]))

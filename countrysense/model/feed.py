@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ..config import Config
 from . import views
-from .frozen import Frozen, pack, unpack
+from .frozen import Frozen
+from .tokens import pack, unpack
 from .vit import keep_patches
 
 
 class Batch(NamedTuple):
-    inputs: Tensor  # pixels, or packed tokens from the scratch file
+    inputs: Tensor  # pixels, or packed tokens
     colour: Tensor
     patches: Tensor
     dropout: Tensor
@@ -42,7 +43,7 @@ class Feed:
             (image,) = frozen.thumbs.images([name])
             (view,) = views.cut([(image, views.random_box(*image.size, cfg.views, cfg.crop, rng))], shape.size)
         else:
-            options = frozen.scratch.get(name) if frozen.scratch else frozen.pixels([name])[0]
+            options = frozen.tokens.packed(name) if frozen.tokens else frozen.pixels([name])[0]
             view = options[int(rng.integers(len(options)))]
         colour = rng.uniform(1 - cfg.jitter, 1 + cfg.jitter, 3).astype(np.float32)
         dropout = (rng.random(shape.width) >= cfg.dropout) / np.float32(1 - cfg.dropout)
@@ -62,7 +63,7 @@ class Feed:
             return frozen.vit.trunk(
                 views.jitter(x, batch.colour) if self.cfg.jitter else x, frozen.opened, batch.patches
             )
-        rows = x if frozen.scratch else pack(frozen.vit.trunk(x, frozen.opened))
+        rows = x if frozen.tokens else pack(frozen.vit.trunk(x, frozen.opened))
         return keep_patches(unpack(rows, frozen.vit.shape.width), batch.patches)
 
     def picture(self, row: int, kept: int, seed: int) -> np.ndarray:
@@ -76,8 +77,8 @@ class Feed:
     def whole(self, rows: np.ndarray) -> tuple[Tensor, list[int]]:
         """The tokens of every fixed view of these photos, for validation, and how many views each has."""
         frozen, ids = self.frozen, [self.frozen.ids[row] for row in rows]
-        if frozen.scratch:
-            packed = [frozen.scratch.get(name) for name in ids]
+        if frozen.tokens:
+            packed = [frozen.tokens.packed(name) for name in ids]
             return unpack(torch.cat(packed).to(frozen.hardware.device), frozen.vit.shape.width), list(map(len, packed))
         pixels, counts = frozen.pixels(ids)
         return frozen.vit.trunk(pixels.to(frozen.hardware.device), frozen.opened), counts

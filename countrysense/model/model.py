@@ -97,6 +97,11 @@ class Model:
         self.vit = backbone.load(card.backbone, hardware.device)
         self.prompts = Prompts(card.backbone, self.vit, card.labels.countries)
 
+    @property
+    def weights(self) -> bytes:
+        assert self.net is not None
+        return safetensors.torch.save({name: value.cpu() for name, value in self.net.state_dict().items()})
+
     def views(self, images: Iterable[Image.Image]) -> tuple[torch.Tensor, list[int]]:
         return views.fixed_views(images, self.card.views, self.vit.shape.size)
 
@@ -127,11 +132,9 @@ class Model:
 
     def save(self, folder: Path) -> bool:
         """Replacing model.json is the one moment at which this takes an old model's place. Says whether it did."""
-        assert self.net is not None
-        weights = safetensors.torch.save({name: value.cpu() for name, value in self.net.state_dict().items()})
         if replaces := finished(folder) is not None:
             _write_folder(folder.with_name("model-previous"), *read_folder(folder))
-        _write_folder(folder, self.card, weights)
+        _write_folder(folder, self.card, self.weights)
         return replaces
 
 
