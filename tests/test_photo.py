@@ -7,7 +7,7 @@ import pytest
 from helpers import difference, saved, scene
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageCms
 
 from countrysense.data import photo, thumbs
 
@@ -43,6 +43,16 @@ def test_grey_at_any_depth(kind, dtype, white):
     grey = CLEAN.convert("L")
     Image.fromarray((np.asarray(grey) / 255 * white).astype(dtype)).save(buffer := io.BytesIO(), kind)
     assert difference(read(buffer.getvalue()), grey.convert("RGB")) < 1
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF"])
+def test_a_colour_profile_is_applied_and_a_damaged_one_ignored(kind):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")  # red is blue
+    stored, options = Image.merge("RGB", CLEAN.split()[::-1]), {"compression": "jpeg"} if kind == "TIFF" else {}
+    assert difference(stored, CLEAN) > 15
+    for image, profile in ((stored, swapped), (CLEAN, srgb), (CLEAN, srgb[:200])):
+        assert difference(read(saved(image, kind, icc_profile=profile, **options)), CLEAN) < 4
 
 
 def test_what_is_under_transparency_does_not_show():

@@ -4,11 +4,12 @@ import io
 import os
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 SIZE = 224
 MAX_PIXELS = 300_000_000  # phones save 200 million
@@ -49,7 +50,7 @@ def room_for(size: int) -> AbstractContextManager[object]:
 
 
 def read_photo(source: bytes | Image.Image, size: int = SIZE) -> tuple[Image.Image, tuple[int, int]]:
-    """The upright RGB picture with its shorter side scaled down to `size`, and its original width and height.
+    """The upright sRGB picture with its shorter side scaled down to `size`, and its original width and height.
 
     It takes bytes and not a path, so that a failing disk is never mistaken for a damaged photo.
     """
@@ -82,14 +83,24 @@ def _shrink(image: Image.Image, size: int, ours: bool) -> tuple[Image.Image, tup
     box = (left * fraction, 0, right * fraction, full[1] * fraction)
     limit = MAX_ASPECT * size
     # Scaling down, Hamming is as sharp as bicubic at the cost of bilinear.
-    small = _rgb(image).resize((min(target[0], limit), min(target[1], limit)), Image.Resampling.HAMMING, box, 3)
+    small = _opaque(image).resize((min(target[0], limit), min(target[1], limit)), Image.Resampling.HAMMING, box, 3)
+    colours = (profile := image.info.get("icc_profile")) and _to_srgb(profile, small.mode)
+    small = colours.apply(small) if colours else small if small.mode == "RGB" else small.convert("RGB")
     if turn is not None:
         small = small.transpose(turn)
     small.info = {}
     return small, full if (small.width >= small.height) == (full[0] >= full[1]) else (full[1], full[0])
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")  # type: ignore[arg-type]
+    except ImageCms.PyCMSError:  # viewers also ignore a profile that is damaged or meant for another mode
+        return None
+
+
+def _opaque(image: Image.Image) -> Image.Image:
     if image.mode[0] in "IF":  # grey in 16 or 32 bits, which `convert` would clip
         top = image.convert("F").getextrema()[1]
         white = next(limit for limit in (1, 255, 65535, float("inf")) if top <= limit)  # type: ignore[operator]
@@ -100,7 +111,7 @@ def _rgb(image: Image.Image) -> Image.Image:
         image = image if image.mode == "RGBA" else image.convert("RGBA")
         page.paste(image, mask=image)
         return page
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image if image.mode in ("RGB", "L", "CMYK") else image.convert("RGB")
 
 
 def encode(image: Image.Image) -> bytes:
