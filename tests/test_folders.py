@@ -32,13 +32,33 @@ def test_layouts(paths):
     assert labels(*paths)[0] == dict(zip(paths, ["Estonia", "Latvia"], strict=True))
 
 
-def test_continents_are_not_countries():
-    found, _ = labels("Europe/Estonia/a.jpg", "Europe/Latvia/a.jpg", "Asia/Japan/a.jpg", "Asia/Laos/a.jpg")
-    assert set(found.values()) == {"Estonia", "Latvia", "Japan", "Laos"}
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ("Europe/Estonia Europe/Latvia Asia/Japan Asia/Laos", "Estonia Latvia Japan Laos"),
+        ("Europe/Estonia Europe/Wales Aasia/Japan Africa/KE", "Estonia Wales Japan Kenya"),
+        ("train_images/Põhja train_images/Lõuna test_images/Põhja", "Põhja Lõuna Põhja"),
+        ("TrainingData/01_Mordor TestData/02_Rohan", "01_Mordor 02_Rohan"),
+        ("train2017/Estonia train2017/Latvia val2017/Estonia", "Estonia Latvia Estonia"),
+        ("jpg/Estonia jpg/Latvia png/Estonia png/Latvia", "Estonia Latvia Estonia Latvia"),
+        ("geo/Estonia geo/Latvia", "Estonia Latvia"),
+        ("2023/EE 2023/LV 2024/EE", "Estonia Latvia Estonia"),
+        ("Estonia Latvia more/Estonia", "Estonia Latvia Estonia"),
+        ("Brasil/BA Brasil/MG Argentina/Salta", "Brasil Brasil Argentina"),
+        ("Deutschland/BY Deutschland/BE Deutschland/NW Brasil/SP", "Deutschland Deutschland Deutschland Brasil"),
+        ("France/Martinique France/Réunion Spain", "France France Spain"),
+        ("Mexico/Georgia Latvia/Jordan", "Mexico Latvia"),
+        ("Test-Land Mordor Europe", "Test-Land Mordor Europe"),
+    ],
+)
+def test_which_folders_are_the_classes(folders, classes):
+    paths = [f"{folder}/a.jpg" for folder in folders.split()]
+    assert labels(*paths)[0] == dict(zip(paths, classes.split(), strict=True))
 
 
-def test_train_and_test_alone_are_no_countries():
-    assert labels("train/a.jpg", "test/b.jpg")[0] == {}
+@pytest.mark.parametrize("names", [("train", "test"), ("Training Data", "Test Data"), ("treening", "test")])
+def test_train_and_test_alone_are_no_countries(names):
+    assert labels(*(f"{name}/a.jpg" for name in names))[0] == {}
 
 
 def test_litter_is_skipped_and_counted():

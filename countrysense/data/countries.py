@@ -56,6 +56,12 @@ def code_of(name: str) -> str | None:
     return _codes().get(_spelling(name))
 
 
+def is_continent(name: str) -> bool:
+    """Or a part of one, such as Northern Europe."""
+    areas = (area for lang in ("en", "et") for area in Locale(lang).territories.items())
+    return _spelling(name) in {_spelling(area) for code, area in areas if code.isdigit()}
+
+
 def translate(name: str, lang: str = "en") -> str:
     """The country's usual name; an unknown name stays as typed."""
     code = code_of(name)

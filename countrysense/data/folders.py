@@ -1,6 +1,7 @@
 """Find the photos in a folder as people really keep it, and read each one's country off its path."""
 
 import os
+import re
 import stat
 import unicodedata
 from collections import Counter, defaultdict
@@ -14,7 +15,10 @@ from . import countries
 from .photo import is_photo
 
 LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "lost+found"}
-PARTS = {"train", "training", "val", "valid", "validation", "test", "testing", "trainset", "valset", "testset"}
+PARTS = {
+    "train", "training", "trainset", "val", "valid", "validation", "valset", "test", "testing", "testset",
+    "treening", "treeningandmed", "valideerimine", "testandmed",
+}  # fmt: skip
 
 
 def printable(path: str) -> str:
@@ -62,19 +66,30 @@ def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, os.stat_resul
             skipped["links"] += 1
 
 
+def _wrappers(inside: dict[str, set[str]]) -> set[str]:
+    """Of folders side by side, each with the names of its subfolders: those that stand above the countries."""
+    unknown = {top for top in inside if not countries.code_of(top)}
+    # Short names are left out, since a country's states have codes too: Brasil/BA is not Bosnia.
+    named = {top: sum(len(n) > 3 and bool(countries.code_of(n)) for n in names) for top, names in inside.items()}
+    holding = {top for top, names in inside.items() if named[top] > len(names) / 2}
+    found = {top for top in unknown if top in holding or (inside[top] and countries.is_continent(top))}
+    words = {top: set(re.findall("[A-Z]?[a-z]+|[A-Z]+", top)) for top in unknown}
+    parts = {top: {word.lower() for word in words[top]} & PARTS for top in unknown}
+    if len(set().union(*parts.values())) > 1:  # as train_images beside test_images
+        found |= {top for top in unknown if parts[top]}
+    if set(inside) - unknown <= holding:  # no folder here is plainly a country, so a name like png or geo is none
+        found |= {top for top in holding if named[top] > 1}
+        found |= {top for top in unknown if inside[top] and all(map(countries.code_of, inside[top]))}
+        found |= {top for top in unknown if inside[top] and len(inside) == 1}
+    return found
+
+
 def _unwrap(folders: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Strip what stands above the countries: a folder that holds everything, or one that holds countries."""
     while True:
         inside = defaultdict(set)
         for parts in filter(None, folders.values()):
             inside[parts[0]].update(parts[1:2])
-        wrappers = {
-            top
-            for top, names in inside.items()
-            if names and not countries.code_of(top)
-            if len(inside) == 1 or sum(countries.code_of(name) is not None for name in names) > max(1, len(names) / 2)
-        }
-        if not wrappers:
+        if not (wrappers := _wrappers(inside)):
             return folders
         folders = {path: parts[1:] if parts and parts[0] in wrappers else parts for path, parts in folders.items()}
 

@@ -1,7 +1,7 @@
 """The summaries of the download, cleaning and split stages."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..config import Config
 from ..data.cleaning import REASONS, lottery
+from ..data.countries import code_of
 from ..data.sources import CREDITS
 from ..data.thumbs import Thumbs
 from .sheets import ACROSS, Tile, sheet
@@ -33,8 +34,18 @@ def _bars(counts: pd.DataFrame, minimum: int | None = None) -> bytes:
     return country_bars(counts, minimum)
 
 
-def _skipped(scan: dict[str, Any]) -> str:
-    return f"Skipped: {'; '.join(f'{what}: {n:,}' for what, n in scan['skipped'].items())}." if scan["skipped"] else ""
+def _reading(scan: dict[str, Any], cfg: Config) -> list[str]:
+    """What was made of the folder that its owner may not expect."""
+    skipped = "; ".join(f"{what}: {n:,}" for what, n in scan["skipped"].items())
+    unknown = [name for name in scan["table"].country.unique() if not code_of(name) and cfg.source != "demo"]
+    return [
+        f"Skipped: {skipped}." * bool(skipped),
+        f"Not the name of a country, so a class of its own: {listed(unknown)}." * bool(unknown),
+    ]
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def download(scan: dict[str, Any], thumbs: Thumbs, cfg: Config) -> Summary:
@@ -50,7 +61,7 @@ def download(scan: dict[str, Any], thumbs: Thumbs, cfg: Config) -> Summary:
         Section("A few photos", picture=sample),
         Section("Countries", picture=lambda: _bars(counts, cfg.min_images)),
     ]
-    return Summary("Download", [*lines, _skipped(scan), CREDITS.get(cfg.source, "")], None, sections, photos)
+    return Summary("Download", [*lines, *_reading(scan, cfg), CREDITS.get(cfg.source, "")], None, sections, photos)
 
 
 def dropped_sheet(photos: pd.DataFrame, thumbs: Thumbs) -> bytes:
@@ -92,7 +103,10 @@ def too_few(photos: pd.DataFrame, cfg: Config) -> str:
 
 def clean(photos: pd.DataFrame, scan: dict[str, Any], thumbs: Thumbs, cfg: Config) -> Summary:
     kept, counts, small = photos[photos.reason == ""], photos.reason.value_counts(), _small(photos)
-    lines = [f"Kept {len(kept):,} of {len(photos):,} photos, in {kept.country.nunique()} countries.", _skipped(scan)]
+    lines = [
+        f"Kept {len(kept):,} of {len(photos):,} photos, in {kept.country.nunique()} countries.",
+        *_reading(scan, cfg),
+    ]
     if len(near := small[small >= NEAR_MISS * cfg.min_images]):
         names = [*cfg.keep_countries, *near.index]
         lines.append(
