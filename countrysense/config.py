@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .console import SettingError, UserError, did_you_mean
+from .workdir import read
 
 SETTINGS_FILE = "countrysense.json"
 FORMAT = 1
@@ -203,7 +204,7 @@ def saved_settings(work: str) -> dict[str, Any]:
     if not path.is_file():
         return blank
     try:
-        saved = blank | json.loads(path.read_bytes())
+        saved = blank | json.loads(read(path))
         if saved["format"] > FORMAT:
             raise UserError(f"{work} was made by a newer CountrySense. Upgrade to open it.")
         for group in (saved["settings"], *saved["presets"].values()):

@@ -1,7 +1,6 @@
 """The photos of one work folder, from the source to the split. Each step is made once, when first needed."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,6 +16,7 @@ from .data import cleaning, folders, sources
 from .data.photo import SIZE
 from .data.thumbs import Thumbs
 from .results import describe
+from .store import fingerprint
 from .workdir import Files, Work, digest, key_of, to_csv, to_json, write
 
 if TYPE_CHECKING:
@@ -37,12 +37,15 @@ def frame(columns: dict[str, list[Any]]) -> pd.DataFrame:
 
 
 def read_folder(root: Path, least: int = 2) -> tuple[pd.DataFrame, dict[str, int]]:
+    if root.is_file():
+        raise UserError(f"{root} is a file, not a folder of root/<country>/<photo>. If it is an archive, unpack it.")
     if not root.is_dir():
         raise UserError(f"There is no folder {root}. Give kaggle, demo, osv5m, or a folder of root/<country>/<photo>.")
     photos, skipped = folders.list_photos(root)
     if photos.country.nunique() < least:
         found = f"only one country, {photos.country.iloc[0]}" if len(photos) else "no photos in country folders"
-        raise UserError(f"{root} has {found}. Lay it out as root/<country>/<photo>, with at least {least} of them.")
+        advice = "Unpack the archives in it, and lay" if any(root.glob("*.zip")) else "Lay"
+        raise UserError(f"{root} has {found}. {advice} it out as root/<country>/<photo>, with {least} or more of them.")
     return photos.assign(id="").astype({"bytes": int, "mtime": int}), skipped
 
 
@@ -56,9 +59,10 @@ class Dataset:
         """Hold the work folder, and turn what the system refuses into one message."""
         root = self.work.root
         try:
-            if root.resolve() == Path(self.cfg.source).resolve():
-                raise UserError(f"{root} is the source, which is never written to. Choose another work folder.")
             is_ours = (root / SETTINGS_FILE).exists() or (root / "stamps").is_dir()
+            place, source = root.resolve(), Path(self.cfg.source).resolve()
+            if place == source or (place.is_relative_to(source) and not is_ours and folders.has_photos(root)):
+                raise UserError(f"{root} holds source photos, so it is never written to. Choose another work folder.")
             if not is_ours and (theirs := [name for name in OURS if (root / name).exists()]):
                 raise UserError(
                     f"{root} is not a work folder, and its {theirs[0]} would be overwritten. Choose another."
@@ -93,7 +97,7 @@ class Dataset:
         last = json.loads(files["clean/scan.json"]) if files else {}
         known = last["table"] = frame(last["table"]) if last else None
         if known is not None and owner == cfg.source and all(name in self.thumbs for name in known.id):
-            gone = cfg.source not in NAMED_SOURCES and not (os.path.isdir(cfg.source) and os.listdir(cfg.source))
+            gone = cfg.source not in NAMED_SOURCES and not folders.has_photos(Path(cfg.source))
             if gone:
                 say(f"{cfg.source} is gone; going on with the photos as they were last read.")
             if gone or (cfg.source in NAMED_SOURCES and last["subset"] == cfg.of("download")):
@@ -105,6 +109,7 @@ class Dataset:
         if known is not None:
             if owner not in (None, cfg.source) and not same_photos(known, photos):
                 raise refusal
+            tell_changes(root, set(known.file), set(photos.file))
             ids = dict(zip(zip(known.path, known.bytes, known.mtime, strict=True), known.id, strict=True))
             photos["id"] = [ids.get(row, "") for row in zip(photos.path, photos.bytes, photos.mtime, strict=True)]
         self.remember()
@@ -179,7 +184,7 @@ class Dataset:
                 twins = splitting.find_twins(kept.country, self.features(), cfg.twin_similarity)
             return {"groups.json": dump(twins, groups=splitting.find_groups(kept, twins, cfg.group_by))}
 
-        key = key_of(inputs, cfg.twin_similarity, cfg.group_backbone, cfg.group_by)
+        key = key_of(inputs, cfg.twin_similarity, fingerprint(cfg.group_backbone), cfg.group_by)
         grouped = json.loads(self.work.make("groups", key, group)["groups.json"])
 
         def deal() -> Files:
@@ -208,3 +213,12 @@ def same_photos(known: pd.DataFrame, found: pd.DataFrame) -> bool:
         {(path.rpartition("/")[2], size) for path, size in zip(t.path, t.bytes, strict=True)} for t in (known, found)
     )
     return len(old & new) > max(len(old), len(new)) / 2
+
+
+def tell_changes(root: Path, before: set[str], now: set[str]) -> None:
+    """An unplugged disk must not pass for deleted photos: the model would be trained again without them."""
+    for place in {root / part for file in before - now for part in (file, *Path(file).parents)}:
+        if place.is_symlink() and not place.exists():
+            raise UserError(f"The link {place} had photos, and now leads nowhere. Connect its disk, or delete it.")
+    if before != now:
+        say(f"Since the last run, {len(before - now):,} photo files are gone and {len(now - before):,} are new.")

@@ -4,7 +4,6 @@ A file is one line of JSON, `[[id, length, facts], ...]`, followed by the record
 its checksum and never changed, so damage shows, and two writers cannot collide.
 """
 
-import hashlib
 import json
 import time
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from typing import Any, Self
 from xxhash import xxh3_128
 
 from .console import say
-from .workdir import cache_dir, read, to_json, write
+from .workdir import cache_dir, key_of, prune, read, to_json, write
 
 FILE_BYTES = 64 * 2**20
 FILE_SECONDS = 60  # the most work that a killed run loses
@@ -31,22 +30,26 @@ def _version(path: Path) -> tuple[Path, int, int]:
     return path, status.st_size, status.st_mtime_ns
 
 
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+def fingerprint(name: str) -> str:
+    """What caches are keyed on: a public model's name, or the contents of a local model's folder."""
+    if not Path(name).is_absolute() or not Path(name).is_dir():
+        return key_of(name)
+    return key_of([xxh3_128(read(path)).hexdigest() for path in sorted(Path(name).iterdir()) if path.is_file()])
 
 
 def _whole_copy(path: Path) -> Path | None:
     """The file itself, or a copy on the local disk if it lies on another; None if it is damaged."""
-    if checksum(path) != path.stem:
+    if xxh3_128(data := read(path)).hexdigest() != path.stem:
         say(f"{path} is damaged; what it held will be made again.")
         path.replace(path.with_suffix(".damaged"))
         return None
     if not is_remote(path.parent):
         return path
     local = cache_dir("copies") / path.name
-    if not local.exists() or checksum(local) != path.stem:
-        write(local, read(path), durable=False)
+    if not local.exists() or read(local) != data:
+        write(local, data, durable=False)
+    local.touch()
+    prune(local.parent)
     return local
 
 

@@ -31,7 +31,7 @@ from .model.tokens import forget_tokens
 from .results import describe, report
 from .results.sheets import ACROSS, Tile
 from .results.summary import Summary
-from .store import Store
+from .store import Store, fingerprint
 from .workdir import Files, digest, key_of, to_json
 
 UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
@@ -83,7 +83,7 @@ class Training:
     @cached_property
     def probe_key(self) -> str:
         cfg, photos = self.cfg, self.data.photos
-        settings = cfg.of("probe", "labels") | {"backbone": backbone.fingerprint(cfg.backbone), "seed": cfg.seed}
+        settings = cfg.of("probe", "labels") | {"backbone": fingerprint(cfg.backbone), "seed": cfg.seed}
         return key_of(settings, *(photos[name].tolist() for name in ("id", "country", "region", "split", "role")))
 
     @cached_property
@@ -152,7 +152,7 @@ class Training:
             val, unseen = data.photos.iloc[rows], self.unseen()
             card = Card(cfg.backbone, cfg.views, cfg.blocks, self.labels)
             card.about = {
-                "key": self.key, "fingerprint": backbone.fingerprint(cfg.backbone), "preset": cfg.preset,
+                "key": self.key, "fingerprint": fingerprint(cfg.backbone), "preset": cfg.preset,
                 "drawn": cfg.source == "demo", "hardware": str(self.hardware), "history": history + later,
                 "settings": cfg.of("labels", "probe", "finetune"), "score_chosen_with": sorted(set(unseen.country)),
             }  # fmt: skip

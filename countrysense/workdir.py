@@ -1,14 +1,16 @@
 """The work folder: atomic writes, stamps that say what is up to date, and one run at a time."""
 
+import errno
 import hashlib
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Files = dict[str, bytes]
+T = TypeVar("T")
 UNFINISHED = ".unfinished"
+LASTING = (errno.ENOENT, errno.EACCES, errno.ENOSPC, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 
 
 def cache_dir(*parts: str) -> Path:
@@ -49,10 +53,27 @@ def to_csv(table: "DataFrame") -> bytes:
     return table.to_csv(index=False, float_format="%.10g", lineterminator="\r\n").encode("utf-8-sig")
 
 
+def _patiently(action: Callable[[], T]) -> T:
+    """Drive fails under load and recovers, so what may pass is tried three times."""
+    for pause in (0.2, 2):
+        try:
+            return action()
+        except OSError as error:
+            if error.errno in LASTING:
+                raise
+            time.sleep(pause)
+    return action()
+
+
+def read(path: str | os.PathLike[str]) -> bytes:
+    return _patiently(Path(path).read_bytes)
+
+
 def write(path: Path, data: bytes, durable: bool = True) -> None:
     """Afterwards `path` holds all of `data`, or else what it held before."""
     partial = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
-    try:
+
+    def attempt() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             file.write(data)
@@ -60,26 +81,27 @@ def write(path: Path, data: bytes, durable: bool = True) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+
+    try:
+        _patiently(attempt)
     except OSError as error:
+        advice = "Free some space (on Drive, empty the trash too) or check the folder"
+        if isinstance(error, PermissionError):
+            advice = "Close the file if another program has it open, or check the folder's permissions"
         raise UserError(
-            f"Cannot write {path}: {error.strerror}. Finished work is safe. "
-            "Free some space (on Drive, empty the trash too) or check the folder, then run again."
+            f"Cannot write {path}: {error.strerror}. Finished work is safe. {advice}, then run again."
         ) from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def read(path: str | os.PathLike[str]) -> bytes:
-    """Drive fails under load and recovers, so a read is tried three times."""
-    for pause in (0.2, 2):
-        try:
-            return Path(path).read_bytes()
-        except (FileNotFoundError, PermissionError):
-            raise
-        except OSError:
-            time.sleep(pause)
-    return Path(path).read_bytes()
+def prune(folder: Path) -> None:
+    """Delete what has lain in a folder of the local cache untouched for a week."""
+    for path in folder.iterdir():
+        with suppress(OSError):  # another run may be doing the same
+            if time.time() - path.stat().st_mtime > 7 * 24 * 3600:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 class Work:

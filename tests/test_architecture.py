@@ -3,7 +3,7 @@ import ast
 from helpers import ROOT
 
 # As in docs/architecture.md, from the bottom up.
-LAYERS = "console config workdir store data model results dataset"
+LAYERS = "console workdir config store data model results dataset"
 LAYERS += " training evaluation evidence predictor stages unknown notebook cli"
 
 

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import random
 import time
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import flags, run, snapshot, start, weights
+from helpers import flags, put, run, snapshot, start, weights
 
 import countrysense as cs
 from countrysense import store
@@ -146,6 +147,26 @@ def test_thumbnails_on_another_disk_are_read_from_a_local_copy(work, monkeypatch
     for path in (work / "thumbs/224").iterdir():
         path.unlink()
     assert {image.size for image in thumbs.images(thumbs.facts)} == {(400, 224)}
+
+
+def test_a_drive_that_fails_now_and_then_stops_nothing(work, monkeypatch, cache):
+    def flaky(real):
+        calls = itertools.count()
+
+        def call(*arguments):
+            if next(calls) in (0, 2):
+                raise OSError(errno.EIO, "Input/output error")
+            return real(*arguments)
+
+        return call
+
+    os.utime(old := put(cache / "copies/old.bin", b""), (0, 0))
+    monkeypatch.setattr(store, "is_remote", lambda _: True)
+    monkeypatch.setattr(Path, "read_bytes", flaky(Path.read_bytes))
+    monkeypatch.setattr(os, "fsync", flaky(os.fsync))
+    assert len(Thumbs(work).facts) == 173
+    assert not old.exists()
+    assert cs.split(cs.Config(work=work, seed=1)).table.photos.tolist() == [128, 16, 16]
 
 
 def test_a_newer_format_is_refused(work):

@@ -63,10 +63,10 @@ def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):
     put("src/uk/Hills/01.jpg", scene("Verdania", 99))
     assert "model/model.json" in changed(work, source="src")
     shutil.copytree(tiny, "net")
-    assert "model/model.json" not in changed(work, backbone="net")
+    assert not {"model/model.json", "groups.json"} & changed(work, backbone="net", group_backbone="net")
     config = Path("net/open_clip_config.json")
     config.write_text(config.read_text().replace("true", "false"))
-    assert {"model/model.json", "probe.safetensors"} <= changed(work)
+    assert {"model/model.json", "probe.safetensors", "groups.json"} <= changed(work)
 
 
 def test_the_model_before_is_kept(work):
@@ -86,11 +86,27 @@ def test_a_work_folder_refuses_another_source(work):
     assert snapshot(work) == before
 
 
-def test_training_needs_no_source_once_it_is_read(quick, scenes):
+@pytest.mark.parametrize("work", ["work", "src/work"])
+def test_training_needs_no_source_once_it_is_read(quick, scenes, work):
     shutil.copytree(scenes, "src")
-    cs.download(cs.Config(**quick | {"source": "src"}))
-    shutil.rmtree("src")
-    assert cs.evaluate(cs.Config()).metrics["photos"] == 16
+    put("src/.DS_Store", b"")
+    cs.download(cs.Config(work=work, **quick | {"source": "src"}))
+    for folder in ["src"] if work == "work" else [f"src/{country.name}" for country in scenes.iterdir()]:
+        shutil.rmtree(folder)
+    assert cs.evaluate(cs.Config(work=work)).metrics["photos"] == 16
+
+
+def test_an_unplugged_disk_is_not_taken_for_deleted_photos(work, scenes, capsys):
+    shutil.copytree(scenes, "src")
+    Path("src/uk").rename("disk")
+    Path("src/uk").symlink_to("../disk")
+    assert "model/model.json" not in changed(work, source="src")
+    Path("disk").rename("unplugged")
+    with pytest.raises(cs.UserError, match="uk had photos, and now leads nowhere"):
+        changed(work)
+    Path("src/uk").unlink()
+    assert "model/model.json" in changed(work)
+    assert "40 photo files are gone and 0 are new" in capsys.readouterr().err
 
 
 def test_other_photos_are_scored_without_those_already_seen(work, scenes):
@@ -124,6 +140,8 @@ def test_names_stay_text_in_the_report(quick):
         (["run", "empty"], "no photos"),
         (["run", "one"], "only one country, Estonia"),
         (["run", "one", "--work", "one"], "never written to"),
+        (["run", "one", "--work", "one/Estonia"], "never written to"),
+        (["run", "mine/split.csv"], "If it is an archive, unpack it"),
         (["run", "one", "--work", "mine"], "would be overwritten"),
         (["run", "--min-imges", "3"], "Did you mean '--min-images'"),
         (["run", "--epochs", "many"], "invalid int value"),

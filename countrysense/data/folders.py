@@ -66,6 +66,10 @@ def walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, os.stat_resul
             skipped["links"] += 1
 
 
+def has_photos(root: Path) -> bool:
+    return root.is_dir() and any(walk(root, Counter()))
+
+
 def _wrappers(inside: dict[str, set[str]]) -> set[str]:
     """Of folders side by side, each with the names of its subfolders: those that stand above the countries."""
     unknown = {top for top in inside if not countries.code_of(top)}

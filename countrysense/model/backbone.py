@@ -19,8 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..console import SettingError, UserError, did_you_mean, say
-from ..store import Store, checksum
-from ..workdir import cache_dir, key_of, write
+from ..store import Store, fingerprint
+from ..workdir import cache_dir, write
 from .vit import Shape, Vit
 
 STREETCLIP = "geolocal/StreetCLIP"
@@ -30,13 +30,6 @@ PLAIN = {
     "text_cfg": {"context_length", "vocab_size", "width", "heads", "layers"},
 }
 Clip = tuple[Shape, dict[str, Tensor], Callable[[list[str]], Tensor]]  # image encoder and text encoder
-
-
-def fingerprint(name: str) -> str:
-    """What caches are keyed on: a public model's name, or a local model's contents."""
-    if not Path(name).is_absolute() or not Path(name).is_dir():
-        return key_of(name)
-    return key_of([checksum(path) for path in sorted(Path(name).iterdir()) if path.is_file()])
 
 
 def _from_open_clip(name: str) -> Clip:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..console import progress
 from ..data.thumbs import Thumbs
-from ..store import Store
+from ..store import Store, fingerprint
 from ..workdir import cache_dir
 from . import backbone, views
 from .hardware import Hardware, ahead
@@ -43,7 +43,7 @@ class Frozen:
         opened: int = 1,
         keep: bool = False,
     ) -> None:
-        self.key = f"{backbone.fingerprint(name)}-{view_count}"
+        self.key = f"{fingerprint(name)}-{view_count}"
         self.views, self.thumbs, self.ids, self.hardware = view_count, thumbs, list(ids), hardware
         self.vit = backbone.load(name, hardware.device)
         self.opened, self.tokens = min(opened, self.vit.shape.depth), None

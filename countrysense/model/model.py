@@ -15,6 +15,7 @@ from scipy.special import softmax
 from ..config import FORMAT
 from ..console import UserError
 from ..data import countries
+from ..store import fingerprint
 from ..workdir import digest, key_of, read, to_json, write
 from . import backbone, trust, views
 from .hardware import Hardware
@@ -124,7 +125,7 @@ class Model:
     @classmethod
     def load(cls, folder: Path, hardware: Hardware) -> "Model":
         card, weights = read_folder(folder)
-        if card.about["fingerprint"] != backbone.fingerprint(card.backbone):
+        if card.about["fingerprint"] != fingerprint(card.backbone):
             raise UserError(f"The backbone that this model was trained on, {card.backbone}, is gone or has changed.")
         net = Classifier(backbone.load(card.backbone, hardware.device), card.blocks, len(card.labels))
         net.load_state_dict(safetensors.torch.load(weights))

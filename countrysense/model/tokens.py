@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,9 +9,7 @@ import torch
 from torch import Tensor
 
 from ..store import Store
-from ..workdir import cache_dir, digest
-
-ABANDONED = 7 * 24 * 3600  # seconds after which the tokens of an unfinished run are deleted
+from ..workdir import cache_dir, digest, prune
 
 
 def pack(tokens: Tensor) -> Tensor:
@@ -37,9 +34,8 @@ def _home(work: Path) -> Path:
 
 def forget_tokens(work: Path) -> None:
     """Delete those of a work folder, and all abandoned ones."""
-    for home in cache_dir("tokens").iterdir():
-        if home == _home(work) or time.time() - home.stat().st_mtime > ABANDONED:
-            shutil.rmtree(home, ignore_errors=True)
+    shutil.rmtree(_home(work), ignore_errors=True)
+    prune(cache_dir("tokens"))
 
 
 class Tokens(Store):
