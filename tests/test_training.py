@@ -148,6 +148,12 @@ def test_a_loss_that_is_not_finite_never_becomes_a_model(work):
     assert snapshot(work / "fast/model") == before
 
 
+def test_gradients_that_always_overflow_stop_the_run(work, monkeypatch):
+    monkeypatch.setattr(loop.Loss, "__call__", lambda _, logits, targets: (0 * logits).sqrt().sum())
+    with pytest.raises(cs.UserError, match="stopped at step 10"):
+        cs.finetune(cs.Config(work=work, precision="float16", epochs=4))
+
+
 def test_float16_survives_an_overflow(work, monkeypatch, last_epoch_wins):
     real = torch.amp.GradScaler
     monkeypatch.setattr(torch.amp, "GradScaler", lambda device, _, **options: real(device, 2.0**22, **options))

@@ -18,6 +18,7 @@ from .head import Classifier, Labels, Loss
 from .muon import Muon
 
 WHOLE_AT_END = 0.1  # the share of the last steps that see every patch, as prediction will
+ACTIVATIONS = {"cuda": 7_000_000_000, "cpu": 370_000_000}  # bytes. A CPU cannot report that memory has run out
 
 
 def validation(
@@ -47,8 +48,8 @@ class Trainer:
             self.optimizers.append(Muon(matrices.values(), cfg.lr, cfg.weight_decay, hardware.dtype))
         self.rates = [group["lr"] for optimizer in self.optimizers for group in optimizer.param_groups]
         self.parameters = [*net.head.parameters(), *opened]
-        # Tokens in one forward pass. A CPU cannot report that memory has run out, so it starts low.
-        self.room = 2**20 if hardware.device.type == "cuda" else 10**7 // (cfg.blocks * net.head.in_features)
+        # Tokens in one forward pass. The backward pass needs about 37 bytes of each number in each open block.
+        self.room = ACTIVATIONS[hardware.device.type] // (37 * cfg.blocks * net.head.in_features)
         self.state: dict[str, Any] = {"step": 0, "loss": 0.0, "history": [], "best": None}
 
     def fit(self, checkpoints: Checkpoints) -> list[dict[str, Any]]:
@@ -103,8 +104,8 @@ class Trainer:
             self.scaler.unscale_(optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.cfg.clip_norm)
         value, length = torch.stack([loss, norm]).tolist()
-        # In float16 a gradient overflows now and then: the scaler backs off, and the step is left out.
-        self.check(value, 0 if self.scaler.is_enabled() else length)
+        # In float16 a gradient overflows now and then: the scaler backs off while it can, and the step is left out.
+        self.check(value, length if math.isfinite(length) or self.scaler.get_scale() <= 1 else 0)
         if math.isfinite(length):
             groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
             for group, full in zip(groups, self.rates, strict=True):
