@@ -78,8 +78,7 @@ class Predictor:
     ) -> Iterator[Prediction]:
         if lang not in LANGUAGES:
             raise UserError(f"lang must be one of {', '.join(LANGUAGES)}, not {lang!r}.")
-        card, budget = self.model.card, checked("error_budget", error_budget)
-        thresholds = card.record.threshold(budget), card.region_record.threshold(budget)
+        thresholds = self.model.card.thresholds(checked("error_budget", error_budget))
         if explain:
             from .evidence import Evidence
 
@@ -95,7 +94,7 @@ class Predictor:
                     yield Prediction(lang, path=path, error=image)
                     continue
                 seen = next(rows)
-                result = Prediction(lang, path=path, **self._answer(seen, lang, *thresholds), model=str(self))
+                result = Prediction(lang, path=path, **self._answer(seen, lang, thresholds), model=str(self))
                 if explain:
                     result.figure = evidence.figure(image, seen, result)
                 yield result
@@ -113,9 +112,10 @@ class Predictor:
         except OSError as error:
             return name, str(error.strerror)
 
-    def _answer(self, seen: Seen, lang: str, threshold: float | None, region_threshold: float | None) -> dict[str, Any]:
+    def _answer(self, seen: Seen, lang: str, thresholds: tuple[float, float]) -> dict[str, Any]:
         card, labels = self.model.card, self.model.card.labels
         (chances,), (regions,) = card.chances(seen.logits)
+        (sure,), (region_sure,) = card.given(seen, thresholds)
         order = np.argsort(-chances, kind="stable")
 
         def name(i: int) -> str:
@@ -128,19 +128,15 @@ class Predictor:
         found: dict[str, Any] = {"answer": None, "top": top}
         if not seen.street[0]:
             found["reason"] = "not_a_street"
-        elif threshold is None:
+        elif thresholds[0] == np.inf:
             found["reason"] = "uncertified"
-        elif card.sureness(seen)[0] < threshold:
-            (listed,) = trust.short_list(chances[None], card.record.floor(threshold))
+        elif not sure:
+            (listed,) = trust.short_list(chances[None], card.record.floor(thresholds[0]))
             found |= {"reason": "unsure", "short_list": [name(i) for i in order if listed[i]]}
         else:
             found["answer"] = name(order[0])
         if labels.regions:
-            (within,) = card.region_chances(seen.logits)
-            sure = (
-                found["answer"] and region_threshold is not None and within.max() >= region_threshold and within.any()
-            )
-            found["region"] = labels.regions[within.argmax()][1] if sure else None
+            found["region"] = labels.regions[card.region_chances(seen.logits).argmax()][1] if region_sure else None
             found["top_regions"] = [
                 {"country": name(labels.parents[i]), "region": labels.regions[i][1], "probability": float(regions[i])}
                 for i in np.argsort(-regions, kind="stable")[:TOP]

@@ -11,7 +11,7 @@ from PIL import Image
 import countrysense as cs
 from countrysense.cli import main
 from countrysense.data import photo
-from countrysense.model.model import Model
+from countrysense.model.model import Card, Model
 from countrysense.model.trust import Record
 
 
@@ -138,8 +138,17 @@ def test_regions_sum_to_their_country_and_small_ones_still_teach_it(quick, scene
     result = model.predict(image)
     assert (result.answer, result.region) == ("Estonia", None)
     assert set(result.top_regions[0]) == {"country", "region", "probability"}
-    card.region_record = card.record
+    card.region_record = Record([[0.0, 1.0, 1.0]], [[1.0, 1, 1.0]] * 50)
     assert model.predict(image).region == "Hills"
+    card.region_record = Record([[0.0, 1.0, 1.0]], [[1.0, 1, -1.0]] * 500 + [[1.0, 0, 1.0]] * 5)
+    assert model.predict(image).region is None  # all its right regions were on photos that got no country
+
+
+def test_the_report_gives_no_region_without_its_country(work, monkeypatch):
+    cfg = cs.Config(work=work, regions=True, min_region_images=10)
+    for thresholds, share in (((0, 0), 1), ((0, 2), 0), ((2, 0), 0)):
+        monkeypatch.setattr(Card, "thresholds", lambda *_, found=thresholds: found)
+        assert cs.evaluate(cfg).metrics["region_answered"] == share
 
 
 def test_regions_need_region_folders(work):

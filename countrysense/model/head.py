@@ -14,8 +14,6 @@ from ..config import Config
 from ..console import SettingError
 from .vit import Vit
 
-REGION_WEIGHT = 0.5
-
 
 @dataclass(frozen=True)
 class Labels:
@@ -68,7 +66,7 @@ class Loss:
             log_p = regions.masked_fill(~siblings, -1e4).log_softmax(1)
             exact = log_p.gather(1, targets[:, 1:].clamp(min=0))[:, 0]
             spread = (log_p * siblings).sum(1) / siblings.sum(1).clamp(min=1)
-            loss = loss - REGION_WEIGHT * (torch.lerp(exact, spread, self.smoothing) * (targets[:, 1] >= 0)).sum()
+            loss = loss - (torch.lerp(exact, spread, self.smoothing) * (targets[:, 1] >= 0)).sum()
         return loss
 
 

@@ -1,6 +1,7 @@
 """A whole model, from pictures to calibrated probabilities, and its folder on disk."""
 
 import json
+import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -87,7 +88,19 @@ class Card:
             own, siblings = seen.logits[known, count:], self.labels.parents == targets[known, :1]
             self.region_temperature = trust.fit_temperature(np.where(siblings, own, -np.inf), targets[known, 1])
             region = self.region_chances(seen.logits)
-            self.region_record = trust.record(region.max(1), region, targets[:, 1], np.where(has_region, role, ""))
+            roles = np.where(has_region, role, "")
+            self.region_record = trust.record(region.max(1), region, targets[:, 1], roles, self.sureness(seen))
+
+    def thresholds(self, budget: float) -> tuple[float, float]:
+        """For the country and for the region; infinite where nothing is certified."""
+        country = self.record.threshold(budget)
+        region = None if country is None else self.region_record.threshold(budget, gate=country)
+        return math.inf if country is None else country, math.inf if region is None else region
+
+    def given(self, seen: Seen, thresholds: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+        """Which photos get a country, and which a region too."""
+        country, region = self.sureness(seen) >= thresholds[0], self.region_chances(seen.logits).max(1, initial=0)
+        return country, country & (region >= thresholds[1]) & (region > 0)
 
 
 class Model:

@@ -67,17 +67,19 @@ class Record:
     """How the model did on validation photos: enough to certify any error budget later. Rows are photos."""
 
     tune: list[list[float]] = field(default_factory=list)  # score, top probability, probability of the truth
-    certify: list[list[float]] = field(default_factory=list)  # score, 1 if the answer was right
+    certify: list[list[float]] = field(default_factory=list)  # score, 1 if the answer was right; a region's gate
 
-    def threshold(self, budget: float) -> float | None:
+    def threshold(self, budget: float, gate: float = -math.inf) -> float | None:
         """The lowest score, from 0 up, at which, with CONFIDENCE, at most `budget` of the answers are wrong.
 
         Fixed-sequence testing: the tuning photos set the candidates and where to start. Then each candidate,
         from strict to lenient, gets an exact binomial test on the certifying photos, until one fails.
+        A region is given only with its country, so only photos whose country's score reaches `gate` count.
         """
-        if not self.tune or not self.certify:
+        counted = [row[:2] for row in self.certify if row[-1] >= gate]
+        if not self.tune or not counted:
             return None
-        (score, stated, of_truth), (other, right) = np.array(self.tune).T, np.array(self.certify).T
+        (score, stated, of_truth), (other, right) = np.array(self.tune).T, np.array(counted).T
         rungs = np.unique(np.quantile(score.clip(0), np.linspace(0, 1, RUNGS, endpoint=False), method="lower"))[::-1]
         # Start where a pass is likeliest: too strict a start has too few photos to prove anything.
         above = score.clip(0) >= rungs[:, None]
@@ -104,8 +106,8 @@ def short_list(chances: np.ndarray, floor: float) -> np.ndarray:
     return chances >= np.minimum(floor, chances.max(1, keepdims=True))
 
 
-def record(score: np.ndarray, chances: np.ndarray, truth: np.ndarray, role: np.ndarray) -> Record:
+def record(score: np.ndarray, chances: np.ndarray, truth: np.ndarray, role: np.ndarray, *gate: np.ndarray) -> Record:
     """`truth` is -1 where the right answer is not one that the model can give."""
     of_truth = np.where(truth >= 0, chances[np.arange(len(truth)), truth], 0)
     tune = np.c_[score, chances.max(1), of_truth][role == "tune"]
-    return Record(tune.tolist(), np.c_[score, chances.argmax(1) == truth][role == "certify"].tolist())
+    return Record(tune.tolist(), np.c_[score, chances.argmax(1) == truth, *gate][role == "certify"].tolist())

@@ -71,32 +71,30 @@ class Scored:
             "photos": len(self.truth), "countries": len(self.names), "drawn": self.card.about["drawn"],
             "gain_over_phase1": gain, "gain_over_phase1_interval": interval,
             "calibration_error_before": before, "calibration_error": after, "not_a_street": _mean(~self.seen.street),
-        } | self._answers() | (self._regions() if self.card.labels.regions else {})  # fmt: skip
+        } | self._answers()  # fmt: skip
 
     def _answers(self) -> dict[str, Any]:
-        threshold = self.card.record.threshold(self.budget)
+        card, thresholds = self.card, self.card.thresholds(self.budget)
+        given, region_given = card.given(self.seen, thresholds)
         found: dict[str, Any] = {
             "error_budget": self.budget,
-            "threshold": threshold,
+            "threshold": None,
             "unseen_photos": len(self.unseen.street),
         }
-        if threshold is None:
+        if card.labels.regions:
+            known = self.region_truth >= 0
+            right = self.right & (card.region_chances(self.seen.logits).argmax(1) == self.region_truth)
+            found |= {"region_top1": _mean(right[known]), "region_photos": int(known.sum())}
+            found["region_answered"] = _mean(region_given[self.photos.region != ""])
+        if thresholds[0] == np.inf:
             return found
-        given = self.card.sureness(self.seen) >= threshold
-        listed = trust.short_list(self.chances, self.card.record.floor(threshold))[~given]
+        listed = trust.short_list(self.chances, card.record.floor(thresholds[0]))[~given]
         return found | {
-            "answered": _mean(given), "wrong_answers": _mean(~self.right[given]),
+            "threshold": thresholds[0], "answered": _mean(given), "wrong_answers": _mean(~self.right[given]),
             "short_list_size": _mean(listed.sum(1)),
             "short_list_coverage": _mean(listed[np.arange(len(listed)), self.truth[~given]]),
-            "unseen_answered": _mean(self.card.sureness(self.unseen) >= threshold),
+            "unseen_answered": _mean(card.given(self.unseen, thresholds)[0]),
         }  # fmt: skip
-
-    def _regions(self) -> dict[str, Any]:
-        chances, known = self.card.region_chances(self.seen.logits), self.region_truth >= 0
-        right = self.right & (chances.argmax(1) == self.region_truth)
-        threshold = self.card.region_record.threshold(self.budget)
-        given = (chances.max(1) >= (np.inf if threshold is None else threshold))[self.photos.region != ""]
-        return {"region_top1": _mean(right[known]), "region_photos": int(known.sum()), "region_answered": _mean(given)}
 
     def _promise(self) -> list[str]:
         m, budget = self.metrics, f"an error budget of {100 * self.budget:g}%"
