@@ -1,13 +1,14 @@
 """Count the seconds and the floating-point operations of each stage of a run."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils.flop_counter import flop_registry
 
 
@@ -18,6 +19,8 @@ class Meter(TorchDispatchMode):
         super().__init__()
         self.flops = 0.0
         self.stages: dict[str, dict[str, float]] = {}
+        # A loader's workers would inherit the meter, and it would slow them.
+        os.register_at_fork(after_in_child=lambda: _get_current_dispatch_mode() and self.__exit__(None, None, None))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         out = func(*args, **(kwargs or {}))
