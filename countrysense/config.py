@@ -107,8 +107,10 @@ class Config:
     _origin: Any = field(default=None, compare=False)
 
     def __init__(self, *source: str | os.PathLike[str], _origin: Any = None, **given: Any) -> None:
+        if len(source) > 1:
+            raise SettingError("Only the source may go without its name, as in Config('my-photos', work='my-work').")
         if source:
-            (given["source"],) = source
+            given["source"] = source[0]
         if _origin:
             given = _origin[0] | {name: value for name, value in given.items() if value != _origin[1].get(name)}
         given = {name: checked(name, value) for name, value in given.items() if value is not None}
@@ -172,7 +174,7 @@ def checked(name: str, value: Any) -> Any:
     kind, spec = type(SETTINGS[name].default), SETTINGS[name].metadata
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if kind is tuple and isinstance(value, str | list | set | tuple):
-        value = tuple(sorted({str(item).strip() for item in ([value] if isinstance(value, str) else value)} - {""}))
+        value = tuple(sorted({str(item).strip(", ") for item in ([value] if isinstance(value, str) else value)} - {""}))
     accepted: Any = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
         wanted = {int: "a whole number", float: "a number", bool: "True or False", str: "text", tuple: "a list"}[kind]

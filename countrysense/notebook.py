@@ -1,13 +1,14 @@
 """What the notebooks need beyond the stages: forms, Drive, uploads and the game."""
 
 import ast
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .config import SETTINGS, Config, default_work
+from .config import NAMED_SOURCES, Config, default_work
 from .console import UserError
 from .data import photo
 from .results.summary import render
@@ -21,7 +22,7 @@ def on_colab() -> bool:
     return "google.colab" in sys.modules
 
 
-def settings(home: Path, work: str = "", more: str = "", needs_gpu: bool = False, **form: Any) -> Config:
+def settings(home: Path, work: str = "", more: str = "", needs_gpu: bool = False, **form: str) -> Config:
     """The Config that a form describes. An untouched field keeps what was saved, the work folder included."""
     try:
         call: Any = ast.parse(f"f({more})", mode="eval").body
@@ -29,16 +30,19 @@ def settings(home: Path, work: str = "", more: str = "", needs_gpu: bool = False
         if call.args:
             raise ValueError
     except (SyntaxError, ValueError, AttributeError) as error:
-        raise UserError(f'Write more settings as epochs=2, backbone="ViT-B-32", not as {more}') from error
-    given = {
-        name: _typed(name, str(value).strip()) for name, value in form.items() if str(value).strip() not in UNTOUCHED
-    }
-    last = home / ".countrysense-last-work"
-    folder = work.strip() or (last.read_text("utf-8") if last.exists() else default_work(None))
-    if not work.strip() and "source" in given and folder in (default_work(None), default_work("demo")):
+        raise UserError(f'Write more settings as epochs=2, regions=True, backbone="ViT-B-32", not as {more}') from error
+    given: dict[str, Any] = {name: _bare(text) for name, text in form.items() if _bare(text) not in UNTOUCHED}
+    if given.get("keep_countries", "").lower() == "none":
+        given["keep_countries"] = ()
+    if given.get("source", "demo") not in NAMED_SOURCES and not os.path.exists(os.path.expanduser(given["source"])):
+        given["source"] = str(home / given["source"])
+    last, work = home / ".countrysense-last-work", _bare(work)
+    folder = work or (last.read_text("utf-8") if last.exists() else default_work(None))
+    if not work and "source" in given and folder in (default_work(None), default_work("demo")):
         folder = default_work(given["source"])
     cfg = Config(**{"work": home / Path(folder).expanduser(), **given, **extra})
     write(last, folder.encode())
+    print(f"Work folder: {cfg.work}" + f" (new, for the source {cfg.source})" * (not os.path.exists(cfg.work)))
     if needs_gpu:
         import torch
 
@@ -50,30 +54,27 @@ def settings(home: Path, work: str = "", more: str = "", needs_gpu: bool = False
     return cfg
 
 
-def _typed(name: str, text: str) -> Any:
-    kind = type(SETTINGS[name].default)
-    try:
-        return text.split(",") if kind is tuple else kind(text)
-    except ValueError:
-        return text  # Config says what is wrong with it
+def _bare(text: str) -> str:
+    """A copied path often comes in quotes."""
+    return text.strip().strip("\"'")
 
 
-def finish(home: Path) -> None:
+def finish(home: Path, cfg: Config) -> None:
     """Wait until Drive has everything, and mount it again so that cells can be rerun."""
-    if on_colab() and home.parent.name != "MyDrive":
-        print(f"The work is in {home}, and goes when this runtime does. Download what you want to keep.")
-        return
-    if on_colab():
-        drive = sys.modules["google.colab"].drive
-        drive.flush_and_unmount()
-        drive.mount(str(home.parents[1]))
-    print(f"Everything is saved under {home}.")
+    mount = home.parents[1] if on_colab() and home.parent.name == "MyDrive" else None
+    if mount:
+        sys.modules["google.colab"].drive.flush_and_unmount()
+        sys.modules["google.colab"].drive.mount(str(mount))
+    if on_colab() and not (mount and Path(cfg.work).is_relative_to(mount)):
+        print(f"The work is in {cfg.work}, and goes when this runtime does. Download what you want to keep.")
+    else:
+        print(f"Everything is saved in {cfg.work}.")
 
 
 def choose_photo(path: str, cfg: Config) -> Any:
     """The named photo; else, on Colab, an upload; else one from the test split."""
-    if path.strip():
-        return path.strip()
+    if _bare(path):
+        return _bare(path)
     if on_colab() and (uploaded := sys.modules["google.colab"].files.upload()):
         return next(iter(uploaded))
     with opened(cfg) as data:

@@ -24,10 +24,14 @@ Photo = str | os.PathLike[str] | Image.Image
 TOP = 5
 
 
-def load(model: str | os.PathLike[str] | None = None, precision: str = "auto") -> "Predictor":
-    """A model folder, or a work folder's model. With neither: the default work folder's, or else zero-shot CLIP."""
+def load(model: str | os.PathLike[str] | Config | None = None, precision: str = "auto") -> "Predictor":
+    """From a model folder, a work folder or a Config. With none: the default work folder's model, or else zero-shot."""
     hardware = Hardware(checked("precision", precision))
+    if isinstance(model, Config):
+        model = Path(model.work, model.preset)
     folder = Path(model or Config.work).expanduser()
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Give the model's folder; if this is an archive, unpack it.")
     if (folder / SETTINGS_FILE).is_file():
         presets = [folder / preset for preset in (Config(work=folder).preset, *PRESETS)]
         folder = next((path for path in presets if (path / "model" / "model.json").is_file()), folder)

@@ -4,7 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import nbclient
 import nbformat
@@ -85,6 +87,8 @@ def test_01_to_09_in_order_with_settings_typed_once(quick, tmp_path):
 
 def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout, quick, tmp_path):
     archive, drive = shutil.make_archive("upload", "zip", checkout.parent), tmp_path / "google"
+    with zipfile.ZipFile(archive, "a") as file:
+        file.writestr("__MACOSX/countrysense-main/._pyproject.toml", "as Finder adds")
     (drive / "MyDrive").mkdir(parents=True)
     shutil.copytree(quick["source"], "photos")
     shutil.make_archive(str(drive / "MyDrive/countrysense-work"), "zip", "photos")  # no copy of the package
@@ -95,7 +99,7 @@ def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout,
     shutil.rmtree("photos")
     shown = execute("00", "runtime2", COLAB.format(declined=False, drive=str(drive), uploads=[]))
     assert "site-packages/countrysense/__init__.py" in shown
-    assert "flushed" in shown
+    assert "flushed\nEverything is saved" in shown
     assert (drive / "MyDrive/CountrySense/countrysense-work/fast/report.html").exists()
 
 
@@ -128,11 +132,22 @@ def test_a_built_wheel_runs_the_main_job(checkout, tiny):
 
 
 def test_forms_remember_the_work_folder_and_explain_a_typo(tmp_path):
-    assert notebook.settings(tmp_path, source="demo", keep_countries="Eesti, Isle of Man").keep_countries == (
-        "Eesti",
-        "Isle of Man",
-    )
+    notebook.settings(tmp_path, source="demo")
     assert notebook.settings(tmp_path, source="").work == str(tmp_path / "countrysense-demo")
     assert notebook.settings(tmp_path, source="kaggle").work == str(tmp_path / "countrysense-work")
     with pytest.raises(cs.UserError, match="Write more settings as"):
         notebook.settings(tmp_path, more="epochs 2")
+
+
+def test_forms_take_paths_and_countries_as_people_type_them(scenes, tmp_path):
+    shutil.copytree(scenes, tmp_path / "home/my photos")
+    for typed, count in (("malta, AD,", 2), ("", 2), ("None", 0)):
+        cfg = notebook.settings(tmp_path / "home", '"my work"', source=" 'my photos' ", keep_countries=typed)
+        assert cs.clean(cfg).photos.query("reason == ''").country.nunique() == count
+    assert cfg.work == str(tmp_path / "home/my work")
+
+
+def test_work_outside_drive_is_not_called_saved(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "google.colab", Mock())
+    notebook.finish(tmp_path / "drive/MyDrive/CountrySense", cs.Config(work=tmp_path / "work"))
+    assert "goes when this runtime does" in capsys.readouterr().out

@@ -62,10 +62,13 @@ def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Config) -> pd.DataFr
 def judge_countries(photos: pd.DataFrame, cfg: Config) -> pd.DataFrame:
     """Apply the minimum and the cap."""
     present = {countries.identity(name): name for name in photos.country.unique()}
-    for name in cfg.keep_countries:
+    # A comma parts names, unless it belongs to one: "Korea, Republic of".
+    lists = ([text] if countries.identity(text) in present else text.split(",") for text in cfg.keep_countries)
+    wanted = [name.strip() for names in lists for name in names]
+    for name in wanted:
         if countries.identity(name) not in present:
             raise SettingError(f"keep_countries: the source has no {name!r}.{did_you_mean(name, present.values())}")
-    wanted = (*cfg.keep_countries, *(["Estonia"] if cfg.source == "kaggle" else []))
+    wanted += ["Estonia"] * (cfg.source == "kaggle")
     spared = photos.country.isin([present.get(countries.identity(name)) for name in wanted])
     count = (photos.reason == "").groupby(photos.country).transform("sum")
     _drop(photos, "small_country", (count < cfg.min_images) & ~spared, count)
