@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .config import SETTINGS, Config
+from .config import NAMED_SOURCES, SETTINGS, Config
 from .console import UserError, did_you_mean, say
 
 STAGES = {
@@ -61,6 +61,13 @@ def parser() -> Parser:
 def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
     from . import stages
 
+    *_, last = settings["keep_countries"] or [""]
+    if settings["source"] is None and (last in NAMED_SOURCES or os.path.isdir(last)):
+        from .data.countries import code_of
+
+        if not code_of(last):
+            raise UserError(f"--keep-countries took {last!r} for a country. Put the source before that flag.")
+
     def lead() -> None:
         for summary in stages.run(Config(**settings), list(STAGES)[1:] if command == "run" else [command], on):
             print(summary, end="\n\n", flush=True)
@@ -80,7 +87,9 @@ def predict(photos: list[str], model: str | None, explain: Path | None, precisio
     for result in load(model, precision).stream(photos, explain=bool(explain), **options):
         read, width = read + ("error" not in result), max(width, len(result.path))
         if explain and result.figure:  # the digest keeps a/1.jpg and b/1.jpg apart
-            result["figure"] = str(explain / f"{Path(result.path).stem[:50]}-{key_of(result.path)[:6]}.png")
+            result["figure"] = str(
+                explain.expanduser() / f"{Path(result.path).stem[:50]}-{key_of(result.path)[:6]}.png"
+            )
             write(Path(result["figure"]), result.figure)
         line = f"{result.path:<{width}}  {result.verdict:<44}  {result.ranking}".rstrip()
         print(json.dumps(result) if as_json else "".join(c if c.isprintable() else "?" for c in line), flush=True)

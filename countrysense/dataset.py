@@ -217,7 +217,7 @@ def same_photos(known: pd.DataFrame, found: pd.DataFrame) -> bool:
 
 def tell_changes(root: Path, before: set[str], now: set[str]) -> None:
     """An unplugged disk must not pass for deleted photos: the model would be trained again without them."""
-    for place in {root / part for file in before - now for part in (file, *Path(file).parents)}:
+    for place in {root / part for file in before - now for part in (Path(file), *Path(file).parents)}:
         if place.is_symlink() and not place.exists():
             raise UserError(f"The link {place} had photos, and now leads nowhere. Connect its disk, or delete it.")
     if before != now:

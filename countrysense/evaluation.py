@@ -9,10 +9,11 @@ import safetensors.numpy
 
 from .console import UserError
 from .data import cleaning, countries, splitting
+from .data.folders import printable
 from .dataset import read_folder
 from .model.frozen import Frozen
 from .model.model import Seen
-from .results import report
+from .results import describe, report
 from .results.summary import Summary
 from .training import Training
 from .workdir import Files, key_of, to_csv, to_json
@@ -22,7 +23,8 @@ def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
     cfg, data = training.cfg, training.data
     if on:
         root = Path(on).expanduser().resolve()
-        folder, title = f"{cfg.preset}/on/{root.name}", root.name
+        title = printable(root.name)
+        folder = f"{cfg.preset}/on/{title}-{key_of(str(root))[:6]}"  # the digest keeps a/test and b/test apart
         photos, seen, note = _other_folder(training, root)
     else:
         folder, title, note = cfg.preset, "the test split", ""
@@ -55,9 +57,12 @@ def _other_folder(training: Training, root: Path) -> tuple[pd.DataFrame, Seen, s
     photos, rows = photos[photos.reason == ""], np.flatnonzero(data.photos.split != "test")
     both = pd.concat([data.kept.iloc[rows], photos])
     new = cleaning.find_originals(both, lambda some: thumbs.sketches(both.id.iloc[some]), cfg)[len(rows) :] >= len(rows)
+    places = {splitting.place_of(path, cfg.group_by) for path in data.photos.path.iloc[rows]} - {None}
+    new &= np.array([splitting.place_of(path, cfg.group_by) not in places for path in photos.path], bool)
     known = photos.country.isin(spelling.values()).to_numpy()
     nothing = UserError(
         f"{root} has no usable photo of a country that the model knows and a place that it has not seen."
+        + f" A path that group_by {cfg.group_by!r} matches like a training photo's is the same place." * bool(places)
     )
     if not (new & known).any():
         raise nothing
@@ -76,4 +81,6 @@ def _other_folder(training: Training, root: Path) -> tuple[pd.DataFrame, Seen, s
         f"Of its {len(found):,} photos, cleaning drops {len(found) - usable:,}. Left out as a copy of a training or "
         f"validation photo, or as likely the same place: {usable - len(photos):,}."
     )
+    if strangers := sorted(set(photos.country) - set(spelling.values())):
+        note += f" Not scored, since the model does not know them: {describe.listed(strangers)}."
     return photos, seen, note

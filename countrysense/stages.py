@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from .config import Config
+from .console import UserError
 from .dataset import Dataset
 from .results import describe
 from .results.summary import Summary
@@ -15,6 +16,8 @@ Folder = str | os.PathLike[str]
 @contextmanager
 def opened(cfg: Config | None) -> Iterator[Dataset]:
     """The work folder's photos, held against other runs."""
+    if not isinstance(cfg, Config | None):
+        raise UserError(f"A stage takes a Config, such as cs.Config(source='my-photos'), not {cfg!r}.")
     data = Dataset(cfg or Config())
     with data.opened():
         yield data
@@ -22,6 +25,8 @@ def opened(cfg: Config | None) -> Iterator[Dataset]:
 
 def run(cfg: Config | None, stages: Iterable[str], on: Folder | None = None) -> Iterator[Summary]:
     with opened(cfg) as data:
+        if on and "source" not in data.cfg.given | data.before["settings"]:
+            raise UserError(f"There is no trained model in {data.cfg.work}. `countrysense run` trains one.")
         training = None
         for stage in stages:
             if stage == "download":

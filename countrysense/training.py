@@ -35,6 +35,7 @@ from .store import Store, fingerprint
 from .workdir import Files, digest, key_of, to_json
 
 UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
+RESULTS = ("metrics.json", "per_country.csv", "confusion.png", "report.html", "on")
 
 History = list[dict[str, Any]]
 
@@ -144,7 +145,7 @@ class Training:
     def card(self) -> Card:
         """The saved model's card, after training it if need be."""
         cfg, data = self.cfg, self.data
-        card = finished(self.folder / "model")
+        card = finished(self.folder / "model", tell=True)
         if card is None or card.about["key"] != self.key:
             head, history = self.probe
             net, later = self._run(2, self.key, head)
@@ -161,11 +162,19 @@ class Training:
             unknown = self.see(model, unseen, "Unseen countries").logits if len(unseen) else seen.logits[:0]
             card.calibrate(seen, self.targets[rows], val.role.to_numpy(), (val.region != "").to_numpy(), unknown)
             if model.save(self.folder / "model"):
-                say(f"The model before this one is kept in {self.folder / 'model-previous'}.")
+                say(f"The model before this one is kept in {self.folder / 'model-previous'}, with its results.")
+                self._move_results()
             shutil.rmtree(self.folder / "outputs", ignore_errors=True)
             forget_tokens(data.work.root)
         Checkpoints(self.folder / "checkpoints", self.key).clear()
         return card
+
+    def _move_results(self) -> None:
+        """They describe the model before, so they must not stay beside the new one."""
+        shutil.rmtree(kept := self.folder / "model-previous" / "results", ignore_errors=True)
+        for path in filter(Path.exists, map(self.folder.joinpath, RESULTS)):
+            kept.mkdir(exist_ok=True)
+            path.replace(kept / path.name)
 
     @cached_property
     def model(self) -> Model:

@@ -70,10 +70,13 @@ def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):
 
 
 def test_the_model_before_is_kept(work):
-    first = weights(work)
+    first, figures = weights(work), (work / "fast/metrics.json").read_bytes()
     cs.finetune(cs.Config(work=work, probe_penalty=1))
     torch.testing.assert_close(weights(work, folder="model-previous"), first, rtol=0, atol=0)
     assert not torch.equal(weights(work)["head.weight"], first["head.weight"])
+    assert (work / "fast/model-previous/results/metrics.json").read_bytes() == figures
+    assert not {"metrics.json", "report.html"} & {path.name for path in (work / "fast").iterdir()}
+    assert cs.load(cs.Config(work=work)).folder == work / "fast/model"
 
 
 def test_a_work_folder_refuses_another_source(work):
@@ -119,8 +122,24 @@ def test_other_photos_are_scored_without_those_already_seen(work, scenes):
     summary = cs.evaluate(cs.Config(work=work), on="more")
     assert (summary.metrics["photos"], summary.metrics["unseen_photos"]) == (5, 2)
     assert re.search("cleaning drops 1. Left out .*: 1.", str(summary))
-    assert (work / "fast/on/more/report.html").exists()
+    assert "does not know them: Peru" in str(summary)
+    cs.evaluate(cs.Config(work=work), on=shutil.copytree("more", "elsewhere/more"))
+    assert len(list(work.glob("fast/on/more-*/report.html"))) == 2
     assert (work / "fast/metrics.json").read_bytes() == own
+
+
+def test_other_photos_of_a_place_that_group_by_names_are_left_out(work):
+    cs.finetune(cs.Config(work=work, group_by=r".*/\d+", epochs=1))
+    for i, row in enumerate(row for row in rows(work / "split.csv") if row["country"] == "Estonia"):
+        put(Path("more", row["path"].replace(".jpg", "b.jpg")), scene("Palmera", 100 + i))
+    scored = {path.replace("b.jpg", ".jpg") for path in cs.evaluate(cs.Config(work=work), on="more").photos.path}
+    assert scored == {r["path"] for r in rows(work / "split.csv") if (r["country"], r["split"]) == ("Estonia", "test")}
+
+
+@pytest.mark.parametrize("call", [lambda: cs.clean("photos"), lambda: cs.Config("photos", "work")])
+def test_a_slip_in_python_gets_a_message(call):
+    with pytest.raises(cs.UserError, match="Config"):
+        call()
 
 
 def test_names_stay_text_in_the_report(quick):
@@ -151,6 +170,10 @@ def test_names_stay_text_in_the_report(quick):
         (["run", "--work", "work", "--backbone", "RN50"], "not a plain CLIP ViT"),
         (["run", "--work", "work", "--blocks", "7"], "has only 6"),
         (["evaluate", "--work", "work", "--on", "nowhere"], "There is no folder"),
+        (["evaluate", "--work", "wrok", "--on", "one"], "no trained model"),
+        (["clean", "--work", "work", "--keep-countries", "Malta", "one"], "Put the source before"),
+        (["clean", "--work", "work", "--keep-countries", "Andorra,Malat"], "no 'Malat'"),
+        (["predict", "x.jpg", "--model", "mine/split.csv"], "unpack it"),
         (["predict", "x.jpg", "--model", "empty"], "no trained model"),
         (["predict", "x.jpg", "--model", "work"], "No photo could be read"),
     ],

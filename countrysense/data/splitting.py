@@ -55,13 +55,19 @@ def closest(features: np.ndarray, country: np.ndarray, known: np.ndarray, known_
     return best
 
 
+def place_of(path: str, pattern: str) -> object:
+    """Equal for the paths that `group_by` calls one place, and None where it says nothing."""
+    match = re.search(pattern, path) if pattern else None
+    return match and (match.groups() or match.group())
+
+
 def find_groups(photos: pd.DataFrame, twins: pd.DataFrame, pattern: str = "") -> list[str]:
     """Each photo's group, named after the smallest id in it."""
     places = DisjointSet(range(len(photos)))
     first: dict[object, int] = {}
-    for i, path in enumerate(photos.path if pattern else ()):
-        if match := re.search(pattern, path):
-            places.merge(i, first.setdefault(match.groups() or match.group(), i))
+    for i, path in enumerate(photos.path):
+        if (place := place_of(path, pattern)) is not None:
+            places.merge(i, first.setdefault(place, i))
     if pattern and not first:
         raise SettingError(f"group_by {pattern!r} matches no path. A path looks like {photos.path.iloc[0]!r}.")
     limit = np.maximum(4, LARGEST_GROUP * photos.groupby("country").id.transform("size").to_numpy())

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.special import softmax
 
 from ..config import FORMAT
-from ..console import UserError
+from ..console import UserError, say
 from ..data import countries
 from ..store import fingerprint
 from ..workdir import digest, key_of, read, to_json, write
@@ -183,8 +183,10 @@ class Damaged(UserError):
     pass
 
 
-def finished(folder: Path) -> Card | None:
+def finished(folder: Path, tell: bool = False) -> Card | None:
     try:
         return read_folder(folder)[0]
-    except Damaged:
+    except Damaged as error:
+        if tell and (folder / "model.json").exists():
+            say(f"The model in {folder} is incomplete or damaged ({error.__cause__}), so it is trained again.")
         return None
