@@ -22,7 +22,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "classic": {
         "probe_epochs": 3, "epochs": 8, "batch_size": 64, "optimizer": "adamw", "lr": 2e-5, "warmup": 0.0,
-        "keep_patches": 1.0, "crop": 0.5, "jitter": 0.1, "views": 1, "balance": "sampler",
+        "keep_patches": 1.0, "crop": 0.5, "jitter": 0.1, "views": 1, "balance": "sampler", "blend": 1.0,
     },
     "best": {"backbone": "ViT-L-14", "blocks": 10, "epochs": 6, "keep_patches": 0.35, "crop": 0.8},
 }  # fmt: skip
@@ -100,6 +100,7 @@ class Config:
     head_lr: float = setting(1e-4, "finetune", "learning rate of the head in phase 2")
     warmup: float = setting(0.05, "finetune", "share of the steps in which the rate rises", high=1)
     keep_patches: float = setting(0.0, "finetune", "share of the patches that a step sees; 0 is automatic", high=1)
+    blend: float = setting(0.8, "finetune", "share of phase 2's change that the saved weights keep", 0.01, 1)
 
     error_budget: float = setting(0.1, "evaluate", "share of answers that may be wrong, in the report", 0.001, 0.99)
 

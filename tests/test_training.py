@@ -8,12 +8,15 @@ from helpers import flags, put, run, snapshot, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.special import softmax
+from sklearn.metrics import brier_score_loss
 
 import countrysense as cs
 from countrysense import training
 from countrysense.model import backbone, frozen, loop, muon, tokens, views
 from countrysense.model.feed import Feed
 from countrysense.model.head import Classifier, Labels, Loss, fit_probe
+from countrysense.stages import opened
 
 CPU = torch.device("cpu")
 
@@ -26,7 +29,7 @@ def same(a, b, tolerance=0.0):
 def last_epoch_wins(monkeypatch):
     real = loop.validation
     monkeypatch.setattr(
-        loop, "validation", lambda phase, epoch, *rest: real(phase, epoch, *rest) | {"val_loss": -epoch}
+        loop, "validation", lambda phase, epoch, *rest: real(phase, epoch, *rest) | {"val_brier": -epoch}
     )
 
 
@@ -54,20 +57,31 @@ def test_phase_1_changes_the_head_and_phase_2_the_last_four_blocks(work, tiny, m
     same(vit.state_dict(), stock)
 
 
-def test_the_saved_epoch_is_the_best_on_validation(work, monkeypatch):
+@pytest.mark.parametrize(("settings", "blend"), [({}, 0.8), ({"preset": "classic"}, 1)])
+def test_the_saved_epoch_is_the_best_on_validation(work, tiny, monkeypatch, settings, blend):
     seen, real = {}, loop.Trainer.validate
 
     def validate(self, epoch, train_loss):
-        seen[epoch] = self.weights(torch.float32)
+        seen[epoch] = {name: value.clone() for name, value in self.net.state_dict().items()}
         real(self, epoch, train_loss)
 
     monkeypatch.setattr(loop.Trainer, "validate", validate)
     measured = loop.validation
     monkeypatch.setattr(
-        loop, "validation", lambda phase, epoch, *rest: measured(phase, epoch, *rest) | {"val_loss": abs(epoch - 2)}
+        loop, "validation", lambda phase, epoch, *rest: measured(phase, epoch, *rest) | {"val_brier": abs(epoch - 2)}
     )
-    cs.finetune(cs.Config(work=work, epochs=3))
-    same(weights(work), seen[2])
+    cs.finetune(cfg := cs.Config(work=work, backbone=tiny, epochs=3, **settings))
+    same(weights(work, cfg.preset), {name: seen[0][name].lerp(value, blend) for name, value in seen[2].items()})
+
+
+def test_the_weights_that_are_validated_are_those_saved(work):
+    summary = cs.finetune(cfg := cs.Config(work=work, blend=0.3))
+    with opened(cfg) as data:
+        run, rows = training.Training(data), data.rows("role", "tune")
+        logits = run.see(run.model, data.kept.iloc[rows], "").logits / run.card.temperature
+    assert summary.metrics["epoch"] > 0
+    expected = brier_score_loss(run.targets[rows, 0], softmax(logits, axis=1), scale_by_half=False)
+    assert summary.metrics["val_brier"] == pytest.approx(expected, abs=0.005)
 
 
 @given(st.integers(128, 700), st.integers(128, 300), st.sampled_from([1, 2]), st.integers(0, 999))

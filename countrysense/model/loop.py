@@ -2,11 +2,13 @@
 
 import math
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import functional_call
 
 from ..console import UserError, leader, progress, say
 from . import trust, views
@@ -25,9 +27,20 @@ def validation(
     phase: int, epoch: int, train_loss: float | None, logits: Tensor, labels: Labels, targets: np.ndarray
 ) -> dict[str, Any]:
     scores, truth = logits[:, : len(labels.countries)].cpu().numpy(), targets[:, 0]
-    loss = trust.log_loss(scores / trust.fit_temperature(scores, truth), truth)
-    top1 = float((scores.argmax(1) == truth).mean())
-    return {"phase": phase, "epoch": epoch, "train_loss": train_loss, "val_loss": loss, "val_top1": top1}
+    calibrated = scores / trust.fit_temperature(scores, truth)
+    return {
+        "phase": phase, "epoch": epoch, "train_loss": train_loss, "val_loss": trust.log_loss(calibrated, truth),
+        "val_brier": trust.brier(calibrated, truth), "val_top1": float((scores.argmax(1) == truth).mean()),
+    }  # fmt: skip
+
+
+def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """Of the last phase, by Brier score: top-1 is noisy on few photos, and a few confident misses sway the loss."""
+    return min((epoch for epoch in history if epoch["phase"] == history[-1]["phase"]), key=lambda e: e["val_brier"])
+
+
+def on_cpu(weights: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+    return {name: weight.detach().to("cpu", dtype) for name, weight in weights.items()}
 
 
 class Trainer:
@@ -48,6 +61,8 @@ class Trainer:
             self.optimizers.append(Muon(matrices.values(), cfg.lr, cfg.weight_decay, hardware.dtype))
         self.rates = [group["lr"] for optimizer in self.optimizers for group in optimizer.param_groups]
         self.parameters = [*net.head.parameters(), *opened]
+        self.trained = {name: p for name, p in net.named_parameters() if p.requires_grad}
+        self.start = {name: p.detach().clone() for name, p in self.trained.items()}
         # Tokens in one forward pass. The backward pass needs about 37 bytes of each number in each open block.
         self.room = ACTIVATIONS[hardware.device.type] // (37 * cfg.blocks * net.head.in_features)
         self.state: dict[str, Any] = {"step": 0, "loss": 0.0, "history": [], "best": None}
@@ -143,32 +158,29 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self, epoch: int, train_loss: float | None) -> None:
-        """Top-1 is noisy on few photos, so the best epoch is the one with the lowest calibrated loss."""
+        """What is validated, and may be saved, lies between the trained weights and those at the start."""
+        blend = self.cfg.blend if self.phase == 2 else 1
+        weights = {name: self.start[name].lerp(p, blend) for name, p in self.trained.items()}
         logits = torch.zeros(len(self.tune), len(self.labels), device=self.hardware.device)
         mine = np.flatnonzero(self.feed.frozen.mine(self.tune))
         for start in range(0, len(mine), CHUNK):
             with self.hardware.autocast():
                 tokens, counts = self.feed.whole(self.tune[part := mine[start : start + CHUNK]])
-                logits[part] = views.average(self.net(tokens), counts)
+                logits[part] = views.average(functional_call(self.net, weights, tokens), counts)
         self.hardware.total(logits)
         self.check(logits.sum().item())
-        record = validation(self.phase, epoch, train_loss, logits, self.labels, self.feed.targets[self.tune])
-        if all(record["val_loss"] < earlier["val_loss"] for earlier in self.state["history"]):
-            self.state["best"] = self.weights(torch.float32)
-        self.state["history"].append(record)
-
-    def weights(self, dtype: torch.dtype) -> dict[str, Tensor]:
-        return {
-            name: p.detach().to("cpu", dtype, copy=True) for name, p in self.net.named_parameters() if p.requires_grad
-        }
+        history = self.state["history"]
+        history.append(validation(self.phase, epoch, train_loss, logits, self.labels, self.feed.targets[self.tune]))
+        if best_epoch(history) is history[-1]:
+            self.state["best"] = on_cpu(weights, torch.float32)
 
     def snapshot(self) -> dict[str, Any]:
         """Exact, except in float16: there it is a third of the size, to spare Drive, and Muon's momentum restarts."""
         small = self.scaler.is_enabled()
         dtype = torch.float16 if small else torch.float32
         return self.state | {
-            "best": {name: weight.to(dtype) for name, weight in self.state["best"].items()},
-            "weights": self.weights(dtype),
+            "best": on_cpu(self.state["best"], dtype),
+            "weights": on_cpu(self.trained, dtype),
             "optimizers": [optimizer.state_dict() for optimizer in self.optimizers[: 1 if small else None]],
             "scaler": self.scaler.state_dict(),
         }

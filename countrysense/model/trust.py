@@ -15,6 +15,12 @@ def log_loss(logits: np.ndarray, truth: np.ndarray) -> float:
     return float(-log_softmax(logits, axis=1)[np.arange(len(truth)), truth].mean())
 
 
+def brier(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The squared distance from the probabilities to the truth: 0 at best, 2 at worst."""
+    chances = softmax(logits, axis=1)
+    return float(((chances**2).sum(1) - 2 * chances[np.arange(len(truth)), truth] + 1).mean())
+
+
 def fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
     """The temperature with the lowest loss. One made-up miss keeps a few lucky photos from promising certainty."""
     from scipy.optimize import minimize_scalar

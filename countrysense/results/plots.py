@@ -13,6 +13,7 @@ from PIL import Image
 
 from ..data import countries
 from ..model import trust
+from ..model.loop import best_epoch
 
 BLUE, ORANGE, GREEN, GREY = "#2563a8", "#d9731a", "#2f8f5b", "#9aa3b0"
 
@@ -64,13 +65,19 @@ def curves(history: list[dict[str, Any]]) -> bytes:
     table = pd.DataFrame(history).astype(float)
     first = table.phase == 1
     table["epoch"] -= first * table.epoch[first].max() if first.any() else 0
-    best = table.loc[table.val_loss[~first].idxmin() if not first.all() else table.val_loss.idxmin()]
-    figure, (loss, top1) = canvas(10, 3.4, 2)
+    best = table.loc[history.index(best_epoch(history))]
+    figure, (loss, brier, top1) = canvas(11, 3.4, 3)
+    panels = {
+        "val_loss": (loss, "Loss"),
+        "val_brier": (brier, "Validation Brier score"),
+        "val_top1": (top1, "Validation top-1"),
+    }
     for phase, part in table.groupby("phase"):
-        for axes, name, colour in ((loss, "train_loss", GREY), (loss, "val_loss", BLUE), (top1, "val_top1", BLUE)):
-            label = {"train_loss": "training, with smoothed labels", "val_loss": "validation"}.get(name)
-            axes.plot(part.epoch, part[name], "o-", color=colour, label=label if phase == best.phase else None)
-    for axes, name, title in ((loss, "val_loss", "Loss"), (top1, "val_top1", "Validation top-1")):
+        hidden = "" if phase == best.phase else "_"  # the legend skips labels that start so
+        loss.plot(part.epoch, part.train_loss, "o-", color=GREY, label=f"{hidden}training, with smoothed labels")
+        for name, (axes, _) in panels.items():
+            axes.plot(part.epoch, part[name], "o-", color=BLUE, label=f"{hidden}validation")
+    for name, (axes, title) in panels.items():
         axes.plot(best.epoch, best[name], "*", color=ORANGE, markersize=16, label="saved")
         axes.set(title=title, xlabel="epoch (phase 1 ends at 0)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -11,6 +11,7 @@ from ..config import Config
 from ..data.sources import CREDITS
 from ..data.thumbs import Thumbs
 from ..model import trust
+from ..model.loop import best_epoch
 from ..model.model import Card, Seen
 from . import describe, metrics, plots
 from .sheets import Tile, sheet
@@ -23,15 +24,15 @@ def phase(
     number: int, history: list[dict[str, Any]], cfg: Config, views: Callable[[], list[Tile]], photos: pd.DataFrame
 ) -> Summary:
     own = [epoch for epoch in history if epoch["phase"] == number]
-    best = min(own, key=lambda epoch: epoch["val_loss"])
+    best = best_epoch(own)
     lines = [
         f"Top-1 is {percent(best['val_top1'])} on {(photos.role == 'tune').sum():,} validation photos.",
-        f"Epoch {best['epoch']} has the lowest validation loss, and is saved in {cfg.work}/{cfg.preset}/model."
+        f"Epoch {best['epoch']} has the lowest Brier score there, and is saved in {cfg.work}/{cfg.preset}/model."
         * (number == 2),
         CREDITS["demo"] * (cfg.source == "demo"),
     ]
-    rows = [(epoch["epoch"], f"{epoch['val_loss']:.3f}", percent(epoch["val_top1"])) for epoch in own]
-    table = pd.DataFrame(rows, columns=["epoch", "validation loss", "validation top-1"]) if len(own) > 1 else None
+    rows = [(epoch["epoch"], f"{epoch['val_brier']:.3f}", percent(epoch["val_top1"])) for epoch in own]
+    table = pd.DataFrame(rows, columns=["epoch", "Brier score", "top-1"]) if len(own) > 1 else None
     sections = [Section("Training curves", picture=lambda: plots.curves(history))] if len(own) > 1 else []
     if number == 1:
         text = "A photo, then five views of it. Grey patches are left out of that step. Nothing is mirrored."
