@@ -25,7 +25,7 @@ if __name__ == "__main__":
     if not args.on:  # the certifying half of the validation split chose nothing either
         with opened(cfg) as data:
             training, rows = Training(data), data.rows("role", "certify")
-            more = training.card.chances(training.see(training.model, data.kept.iloc[rows], "Scoring").logits)[0]
+            more = training.card.chances(training.test(data.kept.iloc[rows]).logits)[0]
             logits, truth = np.r_[logits, np.log(more)], np.r_[truth, training.targets[rows, 0]]
     rng, results = np.random.default_rng(0), []
     for size in args.sizes:

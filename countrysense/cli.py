@@ -74,7 +74,7 @@ def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
 
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return lead()
-    from .training import together
+    from .model.phase import together
 
     together(lead)
 

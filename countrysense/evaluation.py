@@ -30,7 +30,7 @@ def evaluate(training: Training, on: str | os.PathLike[str] | None) -> Summary:
         folder, title, note = cfg.preset, "the test split", ""
         unseen = training.unseen(training.card.about["score_chosen_with"])
         photos = pd.concat([data.kept.iloc[data.rows("split", "test")], unseen])
-        seen = training.see(training.model, photos, "Testing")
+        seen = training.test(photos)
     head = safetensors.numpy.load(training.probe[0])
     scored = report.Scored(training.card, photos, seen, seen.frozen @ head["weight"].T + head["bias"], cfg.error_budget)
     summary = scored.summary(f"CountrySense: {cfg.preset} on {title}", note, data.thumbs, cfg)
@@ -67,7 +67,7 @@ def _other_folder(training: Training, root: Path) -> tuple[pd.DataFrame, Seen, s
     if not (new & known).any():
         raise nothing
     usable, photos, known = len(photos), photos[new], known[new]
-    seen = training.see(training.model, photos, "Testing", root)
+    seen = training.test(photos, root)
     if cfg.twin_similarity < 1:
         theirs = seen.frozen
         if (cfg.backbone, cfg.views) != (cfg.group_backbone, 2):

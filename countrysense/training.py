@@ -2,66 +2,34 @@
 
 import json
 import shutil
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 import safetensors.torch
 import torch
 from PIL import Image
 
-from .config import Config
-from .console import leader, say
+from .console import say
 from .data.cleaning import lottery
-from .data.thumbs import Thumbs
 from .dataset import Dataset
-from .model import backbone
 from .model.checkpoint import Checkpoints
 from .model.feed import Feed
-from .model.frozen import Frozen, sweep
-from .model.hardware import Hardware, joined
+from .model.frozen import Frozen
+from .model.hardware import Hardware
 from .model.head import Classifier, Labels, fit_probe
-from .model.loop import Trainer, validation
+from .model.loop import History, validation
 from .model.model import Card, Model, Seen, finished
-from .model.tokens import forget_tokens
+from .model.phase import run_phase
 from .results import describe, report
 from .results.sheets import ACROSS, Tile
 from .results.summary import Summary
-from .store import Store, fingerprint
+from .store import fingerprint
 from .workdir import Files, digest, key_of, to_json
 
 UNSEEN_PHOTOS = 300  # to choose the score, and as many again to report on
 RESULTS = ("metrics.json", "per_country.csv", "confusion.png", "report.html", "on")
-
-History = list[dict[str, Any]]
-
-
-def run_phase(job: dict[str, Any]) -> tuple[Classifier, History]:
-    """Everything a process needs for a phase is in `job`, so the others under torchrun only read the work folder."""
-    cfg, labels = Config(**job["settings"]), job["labels"]
-    hardware = Hardware(cfg.precision)
-    vit = backbone.load(cfg.backbone, hardware.device)
-    frozen = Frozen(
-        cfg.backbone, cfg.views, Thumbs(job["work"], job["size"]), job["ids"], hardware, cfg.blocks, cfg.steady
-    )
-    net = Classifier(vit, cfg.blocks, len(labels))
-    if job["head"]:
-        net.head.load_state_dict(safetensors.torch.load(job["head"]))
-    trainer = Trainer(net, Feed(frozen, job["targets"], cfg), labels, job["train"], job["tune"], job["phase"])
-    return net, trainer.fit(job["checkpoints"])
-
-
-def together(lead: Callable[[], None]) -> None:
-    """Under torchrun, the first process runs `lead`, and the others join each phase that it starts."""
-    with joined():
-        if leader():
-            lead()
-        while job := Hardware().share(None):  # the first one's None lets the others go
-            run_phase(job)
 
 
 class Training:
@@ -130,16 +98,13 @@ class Training:
             return describe.some(small[small.country.isin(names[np.argsort(lottery(names))][1::2])], UNSEEN_PHOTOS)
         return describe.some(small[~small.country.isin(choosing)], UNSEEN_PHOTOS)
 
-    def see(self, model: Model, photos: pd.DataFrame, label: str, source: Path | None = None) -> Seen:
-        """What a model makes of photos. It is saved as it comes, under the digest of the model's weights."""
-        ids, thumbs = list(photos.id), self.data.thumbs_for(model.vit.shape.size, photos, source)
-        with Store(self.folder / "outputs" / key_of(self.key, digest(model.weights))) as store:
-            missing = (row for row, name in enumerate(ids) if name not in store)
-            for chunk, pixels in sweep(ids, missing, lambda some: model.views(thumbs.images(some)), label):
-                seen = model.see(*pixels)
-                rows = ((name, seen.rows([i])._asdict()) for i, name in enumerate(chunk) if name not in store)
-                store.add((name, safetensors.numpy.save(row), None) for name, row in rows)
-        return Seen.join(Seen(**safetensors.numpy.load(data)) for data in store.get(ids))
+    def _outputs(self, model: Model) -> Path:
+        return self.folder / "outputs" / key_of(self.key, digest(model.weights))
+
+    def test(self, photos: pd.DataFrame, source: Path | None = None) -> Seen:
+        """What the saved model makes of photos."""
+        thumbs = self.data.thumbs_for(self.model.vit.shape.size, photos, source)
+        return self.model.see_stored(thumbs, list(photos.id), self._outputs(self.model), "Testing")
 
     @cached_property
     def card(self) -> Card:
@@ -158,14 +123,16 @@ class Training:
                 "settings": cfg.of("labels", "probe", "finetune"), "score_chosen_with": sorted(set(unseen.country)),
             }  # fmt: skip
             model = Model(card, net, self.hardware)
-            seen = self.see(model, data.kept.iloc[rows], "Calibrating")
-            unknown = self.see(model, unseen, "Unseen countries").logits if len(unseen) else seen.logits[:0]
+            outputs, ids = self._outputs(model), [*val.id, *unseen.id]
+            both = model.see_stored(self.frozen.thumbs, ids, data.work.scratch / outputs.name, "Calibrating")
+            seen, unknown = both.rows(slice(len(rows))), both.logits[len(rows) :]
             card.calibrate(seen, self.targets[rows], val.role.to_numpy(), (val.region != "").to_numpy(), unknown)
             if model.save(self.folder / "model"):
                 say(f"The model before this one is kept in {self.folder / 'model-previous'}, with its results.")
                 self._move_results()
-            shutil.rmtree(self.folder / "outputs", ignore_errors=True)
-            forget_tokens(data.work.root)
+            for stale in set(outputs.parent.glob("*")) - {outputs}:
+                shutil.rmtree(stale, ignore_errors=True)
+            data.work.clear_scratch()
         Checkpoints(self.folder / "checkpoints", self.key).clear()
         return card
 

@@ -107,6 +107,16 @@ def prune(folder: Path) -> None:
 class Work:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
+        self.id = digest(os.fsencode(self.root.resolve()))
+
+    @property
+    def scratch(self) -> Path:
+        """A folder on this machine, for what only an unfinished run needs."""
+        return cache_dir("scratch") / self.id
+
+    def clear_scratch(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        prune(self.scratch.parent)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -114,7 +124,7 @@ class Work:
 
         No lock reaches another machine. There, safety rests on `write`, and on stamps that hold digests.
         """
-        lock = FileLock(cache_dir("locks") / digest(os.fsencode(self.root.resolve())))
+        lock = FileLock(cache_dir("locks") / self.id)
         try:
             lock.acquire(timeout=0)
         except Timeout:

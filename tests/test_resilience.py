@@ -76,7 +76,7 @@ def test_tokens_go_when_the_model_is_saved_or_after_a_week(quick, monkeypatch):
     homes = []
     for name in ("finished", "waiting", "abandoned"):
         cs.split(cs.Config(work=name, **quick))
-        homes += set(Path("cache/tokens").iterdir()) - set(homes)
+        homes += set(Path("cache/scratch").iterdir()) - set(homes)
     os.utime(homes[2], (0, 0))
     cs.finetune(cs.Config(work="finished", epochs=1))
     assert [home.exists() for home in homes] == [False, True, False]

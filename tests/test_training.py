@@ -78,7 +78,7 @@ def test_the_weights_that_are_validated_are_those_saved(work):
     summary = cs.finetune(cfg := cs.Config(work=work, blend=0.3))
     with opened(cfg) as data:
         run, rows = training.Training(data), data.rows("role", "tune")
-        logits = run.see(run.model, data.kept.iloc[rows], "").logits / run.card.temperature
+        logits = run.test(data.kept.iloc[rows]).logits / run.card.temperature
     assert summary.metrics["epoch"] > 0
     expected = brier_score_loss(run.targets[rows, 0], softmax(logits, axis=1), scale_by_half=False)
     assert summary.metrics["val_brier"] == pytest.approx(expected, abs=0.005)

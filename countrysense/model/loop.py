@@ -21,6 +21,7 @@ from .muon import Muon
 
 WHOLE_AT_END = 0.1  # the share of the last steps that see every patch, as prediction will
 ACTIVATIONS = {"cuda": 7_000_000_000, "cpu": 370_000_000}  # bytes. A CPU cannot report that memory has run out
+History = list[dict[str, Any]]  # a record for each epoch
 
 
 def validation(
@@ -34,7 +35,7 @@ def validation(
     }  # fmt: skip
 
 
-def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
+def best_epoch(history: History) -> dict[str, Any]:
     """Of the last phase, by Brier score: top-1 is noisy on few photos, and a few confident misses sway the loss."""
     return min((epoch for epoch in history if epoch["phase"] == history[-1]["phase"]), key=lambda e: e["val_brier"])
 
@@ -67,7 +68,7 @@ class Trainer:
         self.room = ACTIVATIONS[hardware.device.type] // (37 * cfg.blocks * net.head.in_features)
         self.state: dict[str, Any] = {"step": 0, "loss": 0.0, "history": [], "best": None}
 
-    def fit(self, checkpoints: Checkpoints) -> list[dict[str, Any]]:
+    def fit(self, checkpoints: Checkpoints) -> History:
         """Train, leave the weights that validated best in the network, and return a record of each epoch."""
         cfg, state, patches = self.cfg, self.state, self.feed.frozen.vit.shape.patches
         epochs = cfg.epochs if self.phase == 2 else cfg.probe_epochs

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 import safetensors.torch
 import torch
 from PIL import Image
@@ -16,9 +17,11 @@ from scipy.special import softmax
 from ..config import FORMAT
 from ..console import UserError, say
 from ..data import countries
-from ..store import fingerprint
+from ..data.thumbs import Thumbs
+from ..store import Store, fingerprint
 from ..workdir import digest, key_of, read, to_json, write
 from . import backbone, trust, views
+from .frozen import sweep
 from .hardware import Hardware
 from .head import Classifier, Labels
 from .zeroshot import Prompts
@@ -130,6 +133,16 @@ class Model:
         return Seen(
             *(x.cpu().numpy() for x in (frozen.half(), street, zero_shot, zero_shot if logits is None else logits))
         )
+
+    def see_stored(self, thumbs: Thumbs, ids: list[str], folder: Path, label: str) -> Seen:
+        """`see` for many thumbnails. The rows are saved in `folder` as they come, and never computed twice."""
+        with Store(folder) as store:
+            missing = (row for row, name in enumerate(ids) if name not in store)
+            for chunk, pixels in sweep(ids, missing, lambda some: self.views(thumbs.images(some)), label):
+                seen = self.see(*pixels)
+                rows = ((name, seen.rows([i])._asdict()) for i, name in enumerate(chunk) if name not in store)
+                store.add((name, safetensors.numpy.save(row), None) for name, row in rows)
+        return Seen.join(Seen(**safetensors.numpy.load(data)) for data in store.get(ids))
 
     @classmethod
     def zero_shot(cls, name: str, hardware: Hardware) -> "Model":

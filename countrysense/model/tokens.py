@@ -1,7 +1,5 @@
 """The tokens that enter the open blocks, kept on the local disk so that an epoch without crops runs only those."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..store import Store
-from ..workdir import cache_dir, digest, prune
+from ..workdir import Work
 
 
 def pack(tokens: Tensor) -> Tensor:
@@ -28,19 +26,9 @@ def unpack(rows: Tensor, width: int) -> Tensor:
     return levels.view(torch.int8).view(-1, count, width) * scales
 
 
-def _home(work: Path) -> Path:
-    return cache_dir("tokens") / digest(os.fsencode(work.resolve()))
-
-
-def forget_tokens(work: Path) -> None:
-    """Delete those of a work folder, and all abandoned ones."""
-    shutil.rmtree(_home(work), ignore_errors=True)
-    prune(cache_dir("tokens"))
-
-
 class Tokens(Store):
     def __init__(self, work: Path, key: str) -> None:
-        super().__init__(_home(work) / key, durable=False)
+        super().__init__(Work(work).scratch / key, durable=False)
 
     def put(self, ids: Sequence[str], tokens: Tensor, counts: list[int]) -> None:
         photos = zip(ids, pack(tokens).cpu().split(counts), strict=True)
