@@ -1,4 +1,4 @@
-"""Does the heat map mean something, and how many street photos are turned away as no street?"""
+"""Does the heat map mean something, and how many photos of each folder are answered, or turned away as no street?"""
 
 import argparse
 from pathlib import Path
@@ -52,5 +52,7 @@ if __name__ == "__main__":
     print(f"fall: hottest {hot.mean():.3f}, random {random.mean():.3f} (± {error:.3f})")
     print(f"larger in {(hot > random).sum()} of {len(hot)}")
     for folder, own in zip(args.folders, chosen, strict=True):
-        away = [result.path for result in predictor.predict(own[: args.gate]) if result.reason == "not_a_street"]
-        print(f"{folder.name}: {len(away)} of {len(own[: args.gate])} turned away", away)
+        results = predictor.predict(own[: args.gate])
+        away = [result.path for result in results if result.reason == "not_a_street"]
+        answered = sum(result.answer is not None for result in results)
+        print(f"{folder.name}: of {len(results)}, {answered} answered and {len(away)} turned away", away)

@@ -51,3 +51,7 @@ if __name__ == "__main__":
             {"validation": size, "pool": len(rest)} | {key: np.mean([d[key] for d in draws]) for key in draws[0]}
         )
     show(results)
+    stated = summary.chances.max(axis=1).to_numpy()
+    floor = [trust.calibration_error(stated, rng.random(len(stated)) < stated) for _ in range(args.draws)]
+    print(f"calibration error: {summary.metrics['calibration_error']:.3f}")
+    print("of a perfectly calibrated model on as many photos (5%, 50%, 95%):", np.quantile(floor, [0.05, 0.5, 0.95]))

@@ -82,7 +82,7 @@ def curves(history: list[dict[str, Any]]) -> bytes:
         axes.set(title=title, xlabel="epoch (phase 1 ends at 0)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     top1.yaxis.set_major_formatter(PercentFormatter(1))
-    loss.legend(frameon=False)
+    figure.legend(*loss.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return png(figure)
 
 
