@@ -52,7 +52,7 @@ def parser() -> Parser:
     sub.add_argument(
         "--error-budget", type=float, default=Config.error_budget, help="share of answers that may be wrong (0.1)"
     )
-    sub.add_argument("--explain", metavar="DIR", type=Path, help="save a figure of the evidence for each photo here")
+    sub.add_argument("--explain", metavar="DIR", type=os.path.expanduser, help="save each photo's evidence here")
     sub.add_argument("--lang", choices=("en", "et"), default="en", help="the language of answers (en)")
     sub.add_argument("--precision", default=Config.precision, help=SETTINGS["precision"].metadata["help"])
     return top
@@ -79,7 +79,7 @@ def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
     together(lead)
 
 
-def predict(photos: list[str], model: str | None, explain: Path | None, precision: str, **options: Any) -> None:
+def predict(photos: list[str], model: str | None, explain: str | None, precision: str, **options: Any) -> None:
     from .predictor import load
     from .workdir import key_of, write
 
@@ -87,9 +87,7 @@ def predict(photos: list[str], model: str | None, explain: Path | None, precisio
     for result in load(model, precision).stream(photos, explain=bool(explain), **options):
         read, width = read + ("error" not in result), max(width, len(result.path))
         if explain and result.figure:  # the digest keeps a/1.jpg and b/1.jpg apart
-            result["figure"] = str(
-                explain.expanduser() / f"{Path(result.path).stem[:50]}-{key_of(result.path)[:6]}.png"
-            )
+            result["figure"] = os.path.join(explain, f"{Path(result.path).stem[:50]}-{key_of(result.path)[:6]}.png")
             write(Path(result["figure"]), result.figure)
         line = f"{result.path:<{width}}  {result.verdict:<44}  {result.ranking}".rstrip()
         print(json.dumps(result) if as_json else "".join(c if c.isprintable() else "?" for c in line), flush=True)

@@ -34,8 +34,9 @@ def settings(home: Path, work: str = "", more: str = "", needs_gpu: bool = False
     given: dict[str, Any] = {name: _bare(text) for name, text in form.items() if _bare(text) not in UNTOUCHED}
     if given.get("keep_countries", "").lower() == "none":
         given["keep_countries"] = ()
-    if given.get("source", "demo") not in NAMED_SOURCES and not os.path.exists(os.path.expanduser(given["source"])):
-        given["source"] = str(home / given["source"])
+    source = given.get("source", "demo")
+    if source not in NAMED_SOURCES and (home / source).exists() and not os.path.exists(source):
+        given["source"] = str(home / source)
     last, work = home / ".countrysense-last-work", _bare(work)
     folder = work or (last.read_text("utf-8") if last.exists() else default_work(None))
     if not work and "source" in given and folder in (default_work(None), default_work("demo")):
