@@ -35,11 +35,6 @@ def validation(
     }  # fmt: skip
 
 
-def best_epoch(history: History) -> dict[str, Any]:
-    """Of the last phase, by Brier score: top-1 is noisy on few photos, and a few confident misses sway the loss."""
-    return min((epoch for epoch in history if epoch["phase"] == history[-1]["phase"]), key=lambda e: e["val_brier"])
-
-
 def on_cpu(weights: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
     return {name: weight.detach().to("cpu", dtype) for name, weight in weights.items()}
 
@@ -172,7 +167,7 @@ class Trainer:
         self.check(logits.sum().item())
         history = self.state["history"]
         history.append(validation(self.phase, epoch, train_loss, logits, self.labels, self.feed.targets[self.tune]))
-        if best_epoch(history) is history[-1]:
+        if trust.best_epoch(history) is history[-1]:
             self.state["best"] = on_cpu(weights, torch.float32)
 
     def snapshot(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtr, log_softmax, softmax
@@ -19,6 +20,11 @@ def brier(logits: np.ndarray, truth: np.ndarray) -> float:
     """The squared distance from the probabilities to the truth: 0 at best, 2 at worst."""
     chances = softmax(logits, axis=1)
     return float(((chances**2).sum(1) - 2 * chances[np.arange(len(truth)), truth] + 1).mean())
+
+
+def best_epoch(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """Of the last phase, by Brier score: top-1 is noisy on few photos, and a few confident misses sway the loss."""
+    return min((epoch for epoch in history if epoch["phase"] == history[-1]["phase"]), key=lambda e: e["val_brier"])
 
 
 def fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:

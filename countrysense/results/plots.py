@@ -13,7 +13,6 @@ from PIL import Image
 
 from ..data import countries
 from ..model import trust
-from ..model.loop import best_epoch
 
 BLUE, ORANGE, GREEN, GREY = "#2563a8", "#d9731a", "#2f8f5b", "#9aa3b0"
 
@@ -65,7 +64,7 @@ def curves(history: list[dict[str, Any]]) -> bytes:
     table = pd.DataFrame(history).astype(float)
     first = table.phase == 1
     table["epoch"] -= first * table.epoch[first].max() if first.any() else 0
-    best = table.loc[history.index(best_epoch(history))]
+    best = table.loc[history.index(trust.best_epoch(history))]
     figure, (loss, brier, top1) = canvas(11, 3.4, 3)
     panels = {
         "val_loss": (loss, "Loss"),

@@ -11,7 +11,6 @@ from ..config import Config
 from ..data.sources import CREDITS
 from ..data.thumbs import Thumbs
 from ..model import trust
-from ..model.loop import best_epoch
 from ..model.model import Card, Seen
 from . import describe, metrics, plots
 from .sheets import Tile, sheet
@@ -24,7 +23,7 @@ def phase(
     number: int, history: list[dict[str, Any]], cfg: Config, views: Callable[[], list[Tile]], photos: pd.DataFrame
 ) -> Summary:
     own = [epoch for epoch in history if epoch["phase"] == number]
-    best = best_epoch(own)
+    best = trust.best_epoch(own)
     lines = [
         f"Top-1 is {percent(best['val_top1'])} on {(photos.role == 'tune').sum():,} validation photos.",
         f"Epoch {best['epoch']} has the lowest Brier score there, and is saved in {cfg.work}/{cfg.preset}/model."
