@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from .config import Config
 from .console import UserError
+from .runtime.settings import Config
+
+__version__ = "0.2.0"
 
 # Imported on first use, so that cleaning never loads torch and `--help` answers at once.
 _HOMES = dict.fromkeys(("download", "clean", "split", "probe", "finetune", "evaluate"), "stages")
-_HOMES |= {"load": "predictor"}
+_HOMES |= {"load": "steps.loading", "compare": "steps.comparison"}
 
 __all__ = ["Config", "UserError", *_HOMES]
 

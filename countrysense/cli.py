@@ -1,16 +1,20 @@
 """The countrysense command. Its flags are the fields of Config."""
 
 import argparse
+import io
 import json
 import os
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .config import NAMED_SOURCES, SETTINGS, Config
-from .console import UserError, did_you_mean, say
+from . import console
+from .config import NAMED_SOURCES, SETTINGS
+from .console import UserError, did_you_mean, one_line, say
+from .runtime.settings import Config
 
-STAGES = {
+COMMANDS = {
+    "run": "all six stages",
     "download": "fetch the photos and read each one once",
     "clean": "drop bad photos, copies and small countries",
     "split": "split into training, validation and test",
@@ -25,77 +29,123 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
+def add_setting(group: Any, name: str, hidden: bool = False, **options: Any) -> None:
+    default, facts = SETTINGS[name].default, SETTINGS[name].metadata
+    if isinstance(default, bool):
+        options["action"] = argparse.BooleanOptionalAction
+    elif isinstance(default, tuple):
+        options |= {"nargs": "*", "metavar": "NAME"}
+    else:
+        options["type"] = type(default)
+        options["metavar"] = "|".join(facts["choices"]) or ("TEXT" if isinstance(default, str) else "N")
+    text = facts["help"] if default in ("", ()) else f"{facts['help']} ({default})"
+    group.add_argument(f"--{name.replace('_', '-')}", help=argparse.SUPPRESS if hidden else text, **options)
+
+
 def parser() -> Parser:
     top = Parser(prog="countrysense", description="Tells which country a street photo was taken in.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for command, text in {"run": "all six stages", **STAGES}.items():
-        sub = commands.add_parser(command, help=text, description=text.capitalize() + ".", allow_abbrev=False)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=f"{text.capitalize()}.", allow_abbrev=False)
+
+    for name, text in COMMANDS.items():
+        sub = command(name, text)
         sub.add_argument("source", nargs="?", metavar="SOURCE", help=SETTINGS["source"].metadata["help"])
-        if command == "evaluate":
-            sub.add_argument("--on", metavar="FOLDER", help="score on these photos instead of the test split")
+        if name in ("run", "probe", "finetune"):
+            sub.add_argument("--force", action="store_true", help="train again, although nothing seems to have changed")
+        if name == "evaluate":
+            sub.add_argument("--on", metavar="SOURCE", help="score on these photos instead of the test split")
+            sub.add_argument("--model", metavar="DIR", help="score this model instead of the work folder's")
         groups: dict[str, Any] = {}
-        for name, spec in list(SETTINGS.items())[1:]:
-            stage, kind, choices = spec.metadata["stage"], type(spec.default), spec.metadata["choices"]
-            options: Any = {
-                bool: {"action": argparse.BooleanOptionalAction},
-                tuple: {"nargs": "*", "metavar": "NAME"},
-            }.get(kind, {"type": kind, "metavar": "|".join(choices) or ("TEXT" if kind is str else "N")})
-            default = f" ({spec.default})" if spec.default not in ("", ()) else ""
-            early = stage in ("run", "download", "clean") or command not in ("download", "clean")
-            groups[stage] = groups.get(stage) or sub.add_argument_group(f"{stage} settings")
-            text = spec.metadata["help"] + default if early else argparse.SUPPRESS
-            groups[stage].add_argument(f"--{name.replace('_', '-')}", help=text, **options)
-    sub = commands.add_parser("predict", help="name the country of photos", allow_abbrev=False)
+        for setting in list(SETTINGS)[1:]:
+            stage = SETTINGS[setting].metadata["stage"]
+            if stage not in groups:
+                groups[stage] = sub.add_argument_group(f"{stage} settings")
+            is_later = name in ("download", "clean") and stage not in ("run", "download", "clean")
+            add_setting(groups[stage], setting, hidden=is_later)
+
+    sub = command("compare", "show every model of a work folder side by side")
+    for setting in ("work", "device", "precision"):
+        add_setting(sub, setting)
+
+    sub = command("predict", "name the country of photos")
     sub.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
     sub.add_argument("--model", metavar="DIR", help="a model or work folder (the default work folder, else zero-shot)")
+    sub.add_argument("--together", action="store_true", help="the photos are views of one spot, and get one guess")
+    sub.add_argument("--only", nargs="+", default=(), metavar="COUNTRY", help="guess among these countries")
     sub.add_argument("--json", action="store_true", help="print one JSON object a line")
-    sub.add_argument(
-        "--error-budget", type=float, default=Config.error_budget, help="share of answers that may be wrong (0.1)"
-    )
+    sub.add_argument("--csv", metavar="FILE", type=os.path.expanduser, help="also write the results as a table")
     sub.add_argument("--explain", metavar="DIR", type=os.path.expanduser, help="save each photo's evidence here")
     sub.add_argument("--lang", choices=("en", "et"), default="en", help="the language of answers (en)")
-    sub.add_argument("--precision", default=Config.precision, help=SETTINGS["precision"].metadata["help"])
+    for setting in ("error_budget", "device", "precision"):
+        add_setting(sub, setting, default=SETTINGS[setting].default)
     return top
 
 
-def run_stages(command: str, on: str | None = None, **settings: Any) -> None:
+def run_stages(command: str, **arguments: Any) -> None:
     from . import stages
+    from .data.countries import code_of
+    from .steps.work import opened
 
-    *_, last = settings["keep_countries"] or [""]
-    if settings["source"] is None and (last in NAMED_SOURCES or os.path.isdir(last)):
-        from .data.countries import code_of
+    options = {name: arguments.pop(name) for name in ("force", "on", "model") if name in arguments}
+    for flag in ("keep_countries", "reset"):
+        last = (arguments[flag] or [""])[-1]
+        is_source = last in NAMED_SOURCES or os.path.exists(last)
+        if arguments["source"] is None and is_source and not code_of(last) and last not in SETTINGS:
+            raise UserError(f"--{flag.replace('_', '-')} took {last!r} for one of its own. Put the source before it.")
+    cfg = Config(**arguments)
 
-        if not code_of(last):
-            raise UserError(f"--keep-countries took {last!r} for a country. Put the source before that flag.")
+    def show(stage: str, summary: Any) -> None:
+        if stage != "download":
+            print(summary.text(with_settings=stage == "evaluate"), end="\n\n", flush=True)
 
     def lead() -> None:
-        for summary in stages.run(Config(**settings), list(STAGES)[1:] if command == "run" else [command], on):
-            print(summary, end="\n\n", flush=True)
+        if command != "run":
+            print(getattr(stages, command)(cfg, **options), flush=True)
+            return
+        with opened(cfg, starts=True, show=show) as work:
+            stages.finetune(work, **options)
+            stages.evaluate(work)
 
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return lead()
-    from .model.phase import together
+        lead()
+    else:
+        from .train.phase import together
 
-    together(lead)
+        together(lead, cfg.device)
 
 
-def predict(photos: list[str], model: str | None, explain: str | None, precision: str, **options: Any) -> None:
-    from .predictor import load
-    from .workdir import key_of, write
+def predict(photos: list[str], model: str | None, precision: str, device: str, **options: Any) -> None:
+    from .predict import prediction
+    from .runtime import files
+    from .steps.loading import load
 
-    as_json, read, width = options.pop("json"), 0, 0
-    for result in load(model, precision).stream(photos, explain=bool(explain), **options):
-        read, width = read + ("error" not in result), max(width, len(result.path))
-        if explain and result.figure:  # the digest keeps a/1.jpg and b/1.jpg apart
-            result["figure"] = os.path.join(explain, f"{Path(result.path).stem[:50]}-{key_of(result.path)[:6]}.png")
-            write(Path(result["figure"]), result.figure)
-        line = f"{result.path:<{width}}  {result.verdict:<44}  {result.ranking}".rstrip()
-        print(json.dumps(result) if as_json else "".join(c if c.isprintable() else "?" for c in line), flush=True)
-    if not read:
+    as_json, table, figures = options.pop("json"), options.pop("csv"), options.pop("explain")
+    if table:
+        prediction.check_is_ours(Path(table))
+    results, width = [], 0
+    for result in load(model, precision, device).stream(photos, explain=bool(figures), **options):
+        if result.figure:  # the digest keeps a/1.jpg and b/1.jpg apart
+            name = f"{Path(result.path).stem[:50]}-{files.key_of(result.path)[:6]}.png"
+            result["figure"] = os.path.join(figures, name)
+            files.write(Path(result["figure"]), result.figure)
+            result.figure = None
+        results.append(result)
+        width = max(width, len(result.path))
+        line = f"{result.path:<{width}}  {result.verdict:<44}  {result.details}".rstrip()
+        print(json.dumps(result) if as_json else one_line(line), flush=True)
+    if all("error" in result for result in results):
         raise UserError("No photo could be read.")
+    if table:
+        files.write(Path(table), files.to_csv(prediction.table(results)))
 
 
 def main(argv: list[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # on Windows, a pipe has no Ł
+            stream.reconfigure(errors="backslashreplace")
+    console.on_command_line = True
     try:
         parsed, unknown = parser().parse_known_args(argv)
         if unknown:
@@ -105,14 +155,23 @@ def main(argv: list[str] | None = None) -> int:
         command = arguments.pop("command")
         if command == "predict":
             predict(**arguments)
+        elif command == "compare":
+            from .steps.comparison import compare
+
+            print(compare(Config(**arguments)))
         else:
             run_stages(command, **arguments)
     except BrokenPipeError:  # as in `predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {console.harmless(str(error))}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("Error: The memory is full. Finished work is safe. Close other programs, and run again.", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         say("Stopped. Run the same command to go on.")
         return 130
+    finally:
+        console.on_command_line = False
     return 0

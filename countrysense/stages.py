@@ -1,78 +1,132 @@
-"""The six stages. Each runs whatever is missing or stale before it, and returns a summary that displays itself."""
+"""The six stages. Each calls the one before, skips what is up to date, and returns a summary that displays itself.
+
+Cleaning must start at once on a laptop, so torch is imported only by the stages that need it.
+"""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
-from .config import Config
 from .console import UserError
-from .dataset import Dataset
-from .results import describe
-from .results.summary import Summary
+from .data import sources
+from .report import describe
+from .report.summary import Summary
+from .runtime.settings import Config
+from .steps import photos, scan
+from .steps.work import Work, opened
 
+Where = Config | Work | None  # a user gives a Config; a stage hands on the work folder that it has opened
 Folder = str | os.PathLike[str]
 
 
-@contextmanager
-def opened(cfg: Config | None) -> Iterator[Dataset]:
-    """The work folder's photos, held against other runs."""
-    if not isinstance(cfg, Config | None):
-        raise UserError(f"A stage takes a Config, such as cs.Config(source='my-photos'), not {cfg!r}.")
-    data = Dataset(cfg or Config())
-    with data.opened():
-        yield data
-
-
-def run(cfg: Config | None, stages: Iterable[str], on: Folder | None = None) -> Iterator[Summary]:
-    with opened(cfg) as data:
-        if on and "source" not in data.cfg.given | data.before["settings"]:
-            raise UserError(f"There is no trained model in {data.cfg.work}. `countrysense run` trains one.")
-        training = None
-        for stage in stages:
-            if stage == "download":
-                yield describe.download(data.scan, data.thumbs, data.cfg)
-            elif stage == "clean":
-                yield describe.clean(data.cleaned, data.scan, data.thumbs, data.cfg)
-            elif stage == "split":
-                yield describe.split(data.photos, data.parts["twins"], data.thumbs)
-            else:
-                from .evaluation import evaluate
-                from .training import Training
-
-                training = training or Training(data)
-                yield evaluate(training, on) if stage == "evaluate" else training.summary(1 if stage == "probe" else 2)
-
-
-def _one(cfg: Config | None, stage: str, on: Folder | None = None) -> Summary:
-    (summary,) = run(cfg, [stage], on)
-    return summary
-
-
-def download(cfg: Config | None = None) -> Summary:
+def download(cfg: Where = None) -> Summary:
     """Fetch the photos, and read each one once."""
-    return _one(cfg, "download")
+    with opened(cfg, starts=True) as work:
+        work.source = scan.scan(work)
+        return work.finished("download", describe.download(work.source, work.thumbs, work.cfg))
 
 
-def clean(cfg: Config | None = None) -> Summary:
+def clean(cfg: Where = None) -> Summary:
     """Drop bad photos, copies and small countries, and report why."""
-    return _one(cfg, "clean")
+    with opened(cfg) as work:
+        download(work)
+        judged = photos.judged(work, work.source)
+        return work.finished("clean", describe.clean(judged, work.source, work.thumbs, work.cfg))
 
 
-def split(cfg: Config | None = None) -> Summary:
+def split(cfg: Where = None) -> Summary:
     """Split each country into training, validation and test, with no place on two sides."""
-    return _one(cfg, "split")
+    with opened(cfg) as work:
+        if "split" in work.done:  # both phases ask for it
+            return work.done["split"]
+        judged = clean(work).photos
+        dealt, twins = photos.dealt(work, judged)
+        return work.finished("split", describe.split(dealt, twins, judged, work.thumbs, work.cfg))
 
 
-def probe(cfg: Config | None = None) -> Summary:
+def probe(cfg: Where = None, force: bool = False) -> Summary:
     """Phase 1: train the head on the frozen backbone."""
-    return _one(cfg, "probe")
+    from .predict.calibration import validation_scores
+    from .report import phases
+    from .steps import heads, training
+    from .steps.recipe import Recipe, code_note
+    from .train.phase import train_phase
+    from .train.probe import fit_probe, logits_of
+
+    with opened(cfg) as work:
+        training.check_backbones(work.cfg)
+        recipe = Recipe.of(work.cfg, split(work).made)
+        labels = recipe.labels()
+        saved = None if force else heads.load(work.run_folder, recipe.key(1))
+        if saved is None:
+            if recipe.cfg.probe_epochs:
+                network, history = train_phase(training.phase_of(work, recipe, 1, force))
+                head = {name: weight.cpu().numpy() for name, weight in network.head.state_dict().items()}
+            else:
+                (features, truth), (tune_features, tune_truth) = training.features_of(work, recipe, labels)
+                head = fit_probe(features, truth, labels, recipe.cfg, work.hardware().device)
+                scores = validation_scores(logits_of(head, tune_features)[:, : labels.kept], tune_truth[:, 0])
+                history = [{"phase": 1, "epoch": 0, "train_loss": None, **scores}]
+            saved = heads.save(work.run_folder, recipe.key(1), head, history)
+        summary = phases.first(
+            saved.about["history"], recipe.cfg, recipe.photos, lambda: training.samples(work, recipe)
+        )
+        summary.closing.append(code_note(saved.about, "this head"))
+        summary.made = saved
+        return work.finished("probe", summary)
 
 
-def finetune(cfg: Config | None = None) -> Summary:
-    """Phase 2: train the last blocks too, then calibrate and save the model."""
-    return _one(cfg, "finetune")
+def finetune(
+    cfg: Where = None,
+    force: bool = False,
+    augment: Callable[[Any], Any] | None = None,
+    loss: Callable[[Any, Any], Any] | None = None,
+) -> Summary:
+    """Phase 2: train the last blocks too, then calibrate and save the model.
+
+    `force` trains both phases again although nothing has changed. `augment` takes a batch of pixels,
+    (photos, 3, size, size) from 0 to 1, and returns another. `loss` takes logits and soft targets, as
+    F.cross_entropy does.
+    """
+    from .report import phases
+    from .steps import runs, training
+    from .steps.recipe import Recipe, code_note
+    from .train.phase import train_phase
+
+    with opened(cfg) as work:
+        training.check_backbones(work.cfg)
+        recipe = Recipe.of(work.cfg, split(work).made, augment=augment, loss=loss)
+        info = None if force else runs.find(work.run_folder, recipe)
+        if info is None:
+            training.announce(work, recipe)
+            head, about = probe(work, force).made
+            network, history = train_phase(training.phase_of(work, recipe, 2, force, head))
+            info = training.save_model(work, recipe, network, head, about["history"] + history)
+        else:
+            info = training.up_to_date(work, recipe, info)
+        summary = phases.second(info, recipe.cfg, recipe.photos)
+        summary.closing.append(code_note(info.about, "this model"))
+        return work.finished("finetune", summary)
 
 
-def evaluate(cfg: Config | None = None, on: Folder | None = None) -> Summary:
-    """Score the model on the test split, or on another folder of photos, and write the report."""
-    return _one(cfg, "evaluate", on)
+def evaluate(cfg: Where = None, on: Folder | None = None, model: Folder | None = None) -> Summary:
+    """Score the model on its test photos, or `on` another source, and write the report.
+
+    It trains only if there is no model, or if this call gives other training settings. `model` is any model's folder.
+    """
+    from .steps import evaluation, scoring
+
+    if on:
+        sources.check_is_there(Path(on).expanduser())
+    if model and not isinstance(cfg, Work):
+        with evaluation.beside(model, cfg) as (work, folder):
+            return work.finished("evaluate", scoring.score(work, folder, on, []))
+
+    with opened(cfg) as work:
+        if on and "source" not in work.cfg.given | work.saved["settings"]:
+            raise UserError(f"There is no trained model in {work.root}. `countrysense run` trains one.")
+        if "finetune" not in work.done and evaluation.asks_to_train(work):
+            finetune(work)
+        notes = [] if "finetune" in work.done else evaluation.notes_on(work, lambda: split(work).made)
+        return work.finished("evaluate", scoring.score(work, work.run_folder / "model", on, notes))

@@ -8,13 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .config import Config
 from .console import UserError, progress
-from .data.sources import CREDITS
-from .model import trust
-from .results import plots
-from .results.summary import Section, Summary
-from .stages import opened
+from .data.downloads import CREDITS
+from .predict import calibration
+from .report import plots
+from .report.summary import Section, Summary
+from .runtime.settings import Config
+from .stages import split
+from .steps.photos import grouping_features
+from .steps.work import opened
 
 ERROR_RATES = (0.01, 0.05)
 BASELINE = "softmax"
@@ -72,7 +74,7 @@ def heads(x: Tensor, y: Tensor, asked: Tensor) -> dict[str, Answers]:
     guess, known = answers["top logit"][0], F.normalize(x)
     fifth = torch.cat([(part @ known.T).topk(min(5, len(x))).values[:, -1] for part in F.normalize(asked).split(1024)])
     return answers | {
-        "top logit over norm": (guess, trust.top_share(smoothed.numpy())),
+        "top logit over norm": (guess, calibration.top_share(smoothed.numpy())),
         "fifth neighbour": (guess, fifth.numpy()),
     }
 
@@ -118,8 +120,10 @@ def trial(features: np.ndarray, photos: pd.DataFrame, seed: int) -> list[dict[st
 
 
 def compare(cfg: Config | None = None, trials: int = 10) -> Summary:
-    with opened(cfg) as data:
-        photos, features = data.photos, data.features()
+    with opened(cfg) as work:
+        work.will_train = False
+        photos = split(work).photos
+        features = grouping_features(work, photos)
     if photos.country.nunique() < 4 or trials < 2:
         raise UserError("The comparison needs four countries, so that two can be hidden, and at least two trials.")
     rows = pd.DataFrame(
@@ -136,7 +140,7 @@ def compare(cfg: Config | None = None, trials: int = 10) -> Summary:
     lines = [
         f"Means over {trials} choices of hidden countries, in percent. Half of the test photos are from those.",
         "Gain is over plain softmax, with two standard errors. Error is what the thresholds gave on test photos.",
-        CREDITS["demo"] * (data.cfg.source == "demo"),
+        CREDITS["demo"] if work.cfg.source == "demo" else "",
     ]
     bars = Section("Recall", picture=lambda: plots.recall_bars(pd.DataFrame(recalls)))
     return Summary("Which head knows what it doesn't know?", lines, table.reset_index(names="method"), [bars])

@@ -54,8 +54,10 @@ def test_a_work_folder_trains_nothing_and_scores_the_same(expected, preset):
     cs.finetune(cfg)
     new = cs.evaluate(cfg).metrics
     assert stored() == before
-    for name in ("top1", "macro_f1", "photos", "countries", "region_top1", "phase1"):
+    for name in ("top1", "macro_f1", "photos", "countries", "region_top1"):
         assert new[name] == old[name]
+    for model in ("phase1", "zero_shot"):
+        assert (new[model]["top1"], new[model]["macro_f1"]) == (old[model]["top1"], old[model]["macro_f1"])
     for model in MODELS:
         assert_predicts_the_same(expected, model, Path("work", model))
 

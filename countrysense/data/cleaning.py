@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from ..config import Config
+from ..config import Settings
 from ..console import SettingError, did_you_mean
 from . import countries, duplicates
 from .thumbs import Thumbs
 
 REASONS = (
-    "corrupt", "too_large", "too_small", "too_dark", "too_bright", "blurry",
+    "missing", "no_label", "bad_coordinates", "no_country",
+    "corrupt", "too_large", "hdr", "too_small", "too_dark", "too_bright", "blurry",
     "label_conflict", "duplicate", "small_country", "over_cap",
 )  # fmt: skip
 
@@ -28,25 +29,33 @@ def _drop(photos: pd.DataFrame, reason: str, matches: pd.Series, value: pd.Serie
     photos["reason"], photos["value"] = photos.reason.mask(hit, reason), photos.value.mask(hit, value)
 
 
-def find_originals(ranked: pd.DataFrame, sketches: duplicates.Sketches, cfg: Config) -> np.ndarray:
+def given_parts(photos: pd.DataFrame, cfg: Settings) -> pd.Series:
+    """The part that the source puts each photo in, if that is to be kept; else an empty one."""
+    return pd.Series("", photos.index) if cfg.resplit else photos.part
+
+
+def find_originals(ranked: pd.DataFrame, sketches: duplicates.Sketches, cfg: Settings) -> np.ndarray:
     hashes = ranked.phash.to_numpy(np.int64)
     return duplicates.originals(list(ranked.id), hashes, sketches, cfg.hash_distance, cfg.copy_similarity)
 
 
-def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Config) -> pd.DataFrame:
+def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Settings) -> pd.DataFrame:
     """Add `reason` (empty for a kept photo), `value` and `duplicate_of`, by the rules about single pictures."""
-    photos = photos.assign(reason="", value=np.nan, duplicate_of="", pixels=photos.width * photos.height)
+    photos = photos.assign(reason=photos.problem, value=np.nan, duplicate_of="", pixels=photos.width * photos.height)
     side = np.minimum(photos.width, photos.height)
     _drop(photos, "corrupt", photos.error == "corrupt")
     _drop(photos, "too_large", photos.error == "too_large", photos.pixels.where(photos.pixels > 0))
+    _drop(photos, "hdr", photos.error == "hdr")
     _drop(photos, "too_small", side < cfg.min_side, side)
     _drop(photos, "too_dark", photos.brightness < cfg.min_brightness, photos.brightness)
     _drop(photos, "too_bright", photos.brightness > cfg.max_brightness, photos.brightness)
     _drop(photos, "blurry", photos.sharpness < cfg.min_sharpness, photos.sharpness)
 
     # The best copy has the most pixels, then the largest file, then the shortest name ("a.jpg", not "a copy.jpg").
-    left = photos.assign(name=photos.path.str.len())[photos.reason == ""]
-    left = left.sort_values(["pixels", "bytes", "name", "path"], ascending=[False, False, True, True])
+    # Before all that comes the source's own split: its test photo stays, and the copy in training goes.
+    held_out = given_parts(photos, cfg).map({"test": 2, "val": 1}).fillna(0)
+    left = photos.assign(name=photos.path.str.len(), held_out=held_out)[photos.reason == ""]
+    left = left.sort_values(["held_out", "pixels", "bytes", "name", "path"], ascending=[False] * 3 + [True] * 2)
     ids = left.id.to_numpy()
     original = find_originals(left, lambda rows: thumbs.sketches(ids[rows]), cfg)
     best = left.iloc[original].set_axis(left.index)
@@ -59,20 +68,24 @@ def judge_photos(photos: pd.DataFrame, thumbs: Thumbs, cfg: Config) -> pd.DataFr
     return photos
 
 
-def judge_countries(photos: pd.DataFrame, cfg: Config) -> pd.DataFrame:
+def judge_countries(photos: pd.DataFrame, cfg: Settings) -> pd.DataFrame:
     """Apply the minimum and the cap."""
     present = {countries.identity(name): name for name in photos.country.unique()}
-    # A comma parts names, unless it belongs to one: "Korea, Republic of".
-    lists = ([text] if countries.identity(text) in present else text.split(",") for text in cfg.keep_countries)
-    wanted = [name.strip() for names in lists for name in names]
+    wanted = countries.split_list(cfg.keep_countries, present)
     for name in wanted:
         if countries.identity(name) not in present:
             raise SettingError(f"keep_countries: the source has no {name!r}.{did_you_mean(name, present.values())}")
-    wanted += ["Estonia"] * (cfg.source == "kaggle")
+    if cfg.source == "kaggle":
+        wanted.append("Estonia")
     spared = photos.country.isin([present.get(countries.identity(name)) for name in wanted])
     count = (photos.reason == "").groupby(photos.country).transform("sum")
     _drop(photos, "small_country", (count < cfg.min_images) & ~spared, count)
-    large = photos[(photos.reason == "") & (count > cfg.max_images)]
+    large = photos[(photos.reason == "") & (count > cfg.max_images) & ~given_parts(photos, cfg).isin(["val", "test"])]
     ticket = pd.Series(lottery(large.id, "cap", cfg.seed), large.index)
     _drop(photos, "over_cap", ticket.groupby(large.country).rank(method="first") > cfg.max_images, count)
     return photos
+
+
+def some(photos: pd.DataFrame, count: int) -> pd.DataFrame:
+    """A fixed random choice."""
+    return photos.iloc[np.argsort(lottery(photos.id))[:count]]

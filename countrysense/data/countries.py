@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 
 import numpy as np
 import pycountry
-from babel import Locale
+from babel import Locale, localedata
+from babel.languages import get_official_languages
 
 # Everyday names that neither ISO 3166 nor the Unicode CLDR lists as a country's main name.
 ALIASES = {
@@ -17,12 +18,15 @@ ALIASES = {
     "PS": ("Palestine",), "MO": ("Macau",), "VA": ("Vatican",), "TL": ("East Timor",), "CV": ("Cape Verde",),
     "US": ("Ühendriigid",), "CZ": ("Tšehhi Vabariik", "Tšehhimaa"), "BA": ("Bosnia",), "XK": ("XKX",),
     "CD": ("DR Congo", "Democratic Republic of the Congo"), "KR": ("Republic of Korea",),
+    "JP": ("Nippon", "Nihon"), "GR": ("Hellas", "Ellada"), "RU": ("Rossiya",), "UA": ("Ukrayina",), "RS": ("Srbija",),
 }  # fmt: skip
 
 
+@cache
 def plain(name: str) -> str:
-    """A name without its case, spacing or Unicode form."""
-    return re.sub(r"[\s_.,'’-]", "", unicodedata.normalize("NFKC", name).casefold())
+    """A name without its case, spacing or Unicode form. Marks within a number stay: 1.5 is not 15, nor -3 3."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"((?<=\d)[\s_.,-]+(?=\d)|^[.-](?=\d))|[\s_.,'’-]", r"\1", name)
 
 
 def _spelling(name: str) -> str:
@@ -52,14 +56,45 @@ def _codes() -> dict[str, str]:
 
 
 @cache
+def _own_names() -> dict[str, str]:
+    """What each country calls itself, in its official languages. A name that two countries share is left out."""
+    owners: dict[str, set[str]] = {}
+    for code in names():
+        for language in get_official_languages(code, de_facto=True):
+            name = localedata.exists(language) and Locale.parse(language).territories.get(code)
+            if name:
+                owners.setdefault(_spelling(name), set()).add(code)
+    return {name: codes.pop() for name, codes in owners.items() if len(codes) == 1}
+
+
+@cache
 def code_of(name: str) -> str | None:
-    return _codes().get(_spelling(name))
+    spelling = _spelling(name)
+    if spelling in _codes() or not any(map(str.isalpha, spelling)) or any(map(str.isdigit, spelling)):
+        return _codes().get(spelling)
+    return _own_names().get(spelling)  # loading them takes half a second
+
+
+def is_code(name: str) -> bool:
+    """Such as BE or png. These name other things too: states, provinces, file types."""
+    return name.isascii() and len(name) <= 3 and code_of(name) is not None
+
+
+@cache
+def _continents() -> set[str]:
+    areas = (area for lang in ("en", "et") for area in Locale(lang).territories.items())
+    return {_spelling(name) for code, name in areas if code.isdigit()}
 
 
 def is_continent(name: str) -> bool:
     """Or a part of one, such as Northern Europe."""
-    areas = (area for lang in ("en", "et") for area in Locale(lang).territories.items())
-    return _spelling(name) in {_spelling(area) for code, area in areas if code.isdigit()}
+    return _spelling(name) in _continents()
+
+
+def split_list(texts: Iterable[str], identities: Container[str]) -> list[str]:
+    """A comma parts names, unless it belongs to one of the `identities`: "Korea, Republic of"."""
+    lists = ([text] if identity(text) in identities else text.split(",") for text in texts)
+    return [name.strip() for found in lists for name in found if name.strip()]
 
 
 def translate(name: str, lang: str = "en") -> str:

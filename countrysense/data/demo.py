@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
-from ..workdir import cache_dir, digest, write
+from ..runtime.files import cache_dir, digest, write
 from .photo import encode
 
 Colour = tuple[int, ...]

@@ -10,7 +10,7 @@ import pandas as pd
 from huggingface_hub import HfFileSystem
 
 from ..console import UserError, progress, say
-from ..workdir import cache_dir, key_of, write
+from ..runtime.files import cache_dir, key_of, write
 
 REPO = "datasets/osv5m/osv5m"
 BLOCK = 16 * 2**20

@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
-from ..config import Config
-from ..console import SettingError
+from ..config import Settings
 from .cleaning import lottery
 
 PARTS = ("train", "val", "test")
@@ -29,9 +28,8 @@ def similarities(queries: np.ndarray, known: np.ndarray) -> Iterator[tuple[int, 
     return ((start, queries[start : start + rows] @ known.T) for start in range(0, len(queries), rows))
 
 
-def find_twins(country: pd.Series, features: np.ndarray, threshold: float) -> pd.DataFrame:
+def find_twins(country: pd.Series, features: np.ndarray, threshold: float, centre: np.ndarray) -> pd.DataFrame:
     """Pairs of rows `a` < `b` in one country that may show the same place, the most alike first."""
-    centre = features.mean(axis=0, dtype=np.float32)
     pairs = {}
     for rows in country.groupby(country).indices.values():
         x = directions(features[rows], centre)
@@ -62,14 +60,16 @@ def place_of(path: str, pattern: str) -> object:
 
 
 def find_groups(photos: pd.DataFrame, twins: pd.DataFrame, pattern: str = "") -> list[str]:
-    """Each photo's group, named after the smallest id in it."""
+    """Each photo's group, named after the smallest id in it. `place` is what the source says of it, if anything."""
     places = DisjointSet(range(len(photos)))
     first: dict[object, int] = {}
     for i, path in enumerate(photos.path):
         if (place := place_of(path, pattern)) is not None:
             places.merge(i, first.setdefault(place, i))
-    if pattern and not first:
-        raise SettingError(f"group_by {pattern!r} matches no path. A path looks like {photos.path.iloc[0]!r}.")
+    for rows in photos.groupby("place").indices.values():
+        if photos.place.iloc[rows[0]]:
+            for row in rows[1:]:
+                places.merge(int(row), int(rows[0]))
     limit = np.maximum(4, LARGEST_GROUP * photos.groupby("country").id.transform("size").to_numpy())
     for a, b in zip(twins.a, twins.b, strict=True):
         if places.subset_size(a) + places.subset_size(b) <= limit[a]:
@@ -79,7 +79,7 @@ def find_groups(photos: pd.DataFrame, twins: pd.DataFrame, pattern: str = "") ->
     return [name[places[i]] for i in range(len(photos))]
 
 
-def deal(photos: pd.DataFrame, cfg: Config) -> pd.Series:
+def deal(photos: pd.DataFrame, cfg: Settings, parts: Sequence[str] = ("test", "val")) -> pd.Series:
     """Each photo's part, from `country`, `group` and the seed alone.
 
     In seeded order, a group goes to the test part if it fits there, else to validation, else to training.
@@ -93,7 +93,8 @@ def deal(photos: pd.DataFrame, cfg: Config) -> pd.Series:
     waiting = [names[i] for i in np.argsort(lottery(names, "split", cfg.seed), kind="stable")]
     side = dict.fromkeys(names, "train")
     training = places.to_dict()
-    for part, share in (("test", cfg.test_share), ("val", cfg.val_share)):
+    for part in parts:
+        share = cfg.test_share if part == "test" else cfg.val_share
         quota = {country: max(1, round(share * size)) if places[country] >= 3 else 0 for country, size in sizes.items()}
         taken: Counter[str] = Counter()
         for fill in (True, False):  # the second round gives its smallest group to a country that none fitted
@@ -110,10 +111,22 @@ def deal(photos: pd.DataFrame, cfg: Config) -> pd.Series:
     return photos.group.map(side)
 
 
-def halve_validation(photos: pd.DataFrame, seed: int) -> pd.Series:
-    """The role of each validation photo: `tune` chooses and fits, `certify` only certifies.
+def keep_or_deal(photos: pd.DataFrame, given: pd.Series, cfg: Settings, has: set[str]) -> pd.Series:
+    """Keep the parts that the source `has`, and take from its training photos any part that it lacks.
 
-    The bound needs independent photos, so a place certifies with one photo and its others are `spare`.
+    A photo that it gives no part trains, unless it shows the place of one that is held out: it joins that one.
+    """
+    held_out = given.where(given.isin(["val", "test"]))
+    part_of_group = dict(zip(photos.group[held_out.notna()], held_out.dropna(), strict=True))
+    side = held_out.astype(object).fillna(photos.group.map(part_of_group).astype(object).where(given == ""))
+    lacking = [part for part in ("test", "val") if part not in has]
+    return side.fillna(deal(photos[side.isna()], cfg, lacking)).astype(str)
+
+
+def halve_validation(photos: pd.DataFrame, seed: int) -> pd.Series:
+    """The role of each validation photo. Those that `tune` choose the epoch and fit the temperature.
+
+    The other half of the places is left to the error budget alone: one photo of each is `certify`, the rest `spare`.
     """
     val = photos[photos.split == "val"].sort_values("id")
     first = val.drop_duplicates("group")

@@ -14,16 +14,18 @@ import pandas as pd
 from PIL import Image
 
 from ..console import UserError, progress
-from ..store import Store
-from ..workdir import digest, read
+from ..runtime.files import check_room, digest, read
+from ..runtime.store import Store
 from . import photo
 
 FACTS = ["error", "width", "height", "brightness", "sharpness", "phash"]
+READER = 2  # follows the facts. What format 1's reader refused is read again
+RECORD_BYTES = 40_000  # about, at 224 px
 SKETCH = 32  # the side of the grey sketch that confirms a duplicate; it precedes the JPEG in a record
 
 
 def _refused(bad: photo.BadPhoto) -> tuple[bytes, list[Any]]:
-    return b"", [bad.reason, bad.value or 0, 1, 0, 0, 0]  # width times height is the pixel count, if known
+    return b"", [bad.reason, bad.value or 0, 1, 0, 0, 0, READER]  # width times height is the pixel count, if known
 
 
 def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
@@ -46,7 +48,7 @@ def measure(data: bytes, size: int) -> tuple[bytes, list[Any]]:
     phash = int(np.packbits(imagehash.phash(sketch).hash).view(">i8")[0])
     levels = np.asarray(grey, dtype=np.float32)
     facts = ["", width, height, round(float(levels.mean()), 3), round(photo.sharpness(levels), 3), phash]
-    return sketch.tobytes() + photo.encode(image), facts
+    return sketch.tobytes() + photo.encode(image), [*facts, READER]
 
 
 class Thumbs(Store):
@@ -54,34 +56,54 @@ class Thumbs(Store):
         super().__init__(work / "thumbs" / str(size))
         self.work, self.size = work, size
 
+    @classmethod
+    def for_input(cls, work: Path, size: int) -> "Thumbs":
+        """Those that serve a backbone whose input has this size."""
+        return cls(work, max(size, photo.SIZE))
+
+    def is_final(self, name: str) -> bool:
+        return name in self and (not self.facts[name][0] or len(self.facts[name]) > len(FACTS))
+
+    def has_picture(self, name: str) -> bool:
+        return name in self and not self.facts[name][0]
+
     def images(self, ids: Iterable[str]) -> Iterator[Image.Image]:
-        return (photo.decode(record[SKETCH**2 :]) for record in self.get(ids))
+        return map(photo.decode, self.get(ids, start=SKETCH**2))
 
     def sketches(self, ids: Iterable[str]) -> Iterator[np.ndarray]:
-        return (np.frombuffer(data, np.uint8).reshape(SKETCH, SKETCH) for data in self.get(ids, SKETCH**2))
+        return (np.frombuffer(data, np.uint8).reshape(SKETCH, SKETCH) for data in self.get(ids, most=SKETCH**2))
 
     def table(self, photos: pd.DataFrame) -> pd.DataFrame:
         """The photos with their FACTS."""
-        return photos.join(pd.DataFrame([self.facts[name] for name in photos.id], photos.index, FACTS))
+        unread = ["", 0, 0, 0, 0, 0]
+        facts = [self.facts.get(name, unread)[: len(FACTS)] for name in photos.id]
+        return photos.join(pd.DataFrame(facts, photos.index, FACTS))
 
     def scan(self, root: Path, photos: pd.DataFrame) -> list[str]:
         """The id of each photo. Those whose `id` is not in the store yet are read."""
         ids = list(photos.id)
-        todo = [(i, *row) for i, row in enumerate(zip(photos.file, photos.bytes, strict=True)) if ids[i] not in self]
+        rows = enumerate(zip(photos.file, photos.bytes, photos.problem, strict=True))
+        todo = [(i, file, size) for i, (file, size, problem) in rows if not problem and not self.is_final(ids[i])]
+        new = max(0, len(ids) - len(self.facts))  # a photo with no id may yet turn out to be stored
+        check_room(self.work, min(new, len(todo)) * RECORD_BYTES * (self.size / photo.SIZE) ** 2, "Reading the photos")
 
         def read_one(job: tuple[int, str, int]) -> list[tuple[str, bytes, Any]]:
             i, file, size = job
             try:
                 with photo.room_for(size):
                     ids[i] = digest(data := read(root / file))
-                    return [] if ids[i] in self else [(ids[i], *measure(data, self.size))]
+                    return [] if self.is_final(ids[i]) else [(ids[i], *measure(data, self.size))]
             except photo.BadPhoto as bad:  # too large to read, so it has no digest
                 ids[i] = bad.reason
                 return [(ids[i], *_refused(bad))]
-            except OSError as error:
+            except (photo.NoMemory, MemoryError) as error:
                 raise UserError(
-                    f"Cannot read {root / file}: {error.strerror}. The disk failed, not the photo. "
-                    "Run again to go on from here."
+                    f"There is not enough free memory to read {root / file}. Close other programs, and run again."
+                ) from error
+            except OSError as error:
+                cause = "Check its permissions" if isinstance(error, PermissionError) else "Check the disk"
+                raise UserError(
+                    f"Cannot read {root / file}: {error.strerror}. {cause}, and run again to go on from here."
                 ) from error
 
         # Once glibc has freed one large block, it keeps smaller ones for reuse, which saves page faults on every photo.

@@ -1,1 +1,1 @@
-"""The network, and how it is trained, calibrated and stored."""
+"""The network: the ViT, its pretrained weights, the head and zero-shot prompts."""

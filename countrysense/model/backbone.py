@@ -8,7 +8,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..console import SettingError, UserError, did_you_mean, say
-from ..store import Store, fingerprint
-from ..workdir import cache_dir, write
+from ..console import SettingError, UserError, did_you_mean, progress, say
+from ..runtime import files, fingerprint
+from ..runtime.store import Store
 from .vit import Shape, Vit
 
 STREETCLIP = "geolocal/StreetCLIP"
@@ -32,29 +32,52 @@ PLAIN = {
 Clip = tuple[Shape, dict[str, Tensor], Callable[[list[str]], Tensor]]  # image encoder and text encoder
 
 
+def _is_plain(config: dict[str, Any]) -> bool:
+    if set(config) - {"embed_dim", "quick_gelu", *PLAIN} or not config["vision_cfg"].get("patch_size"):
+        return False
+    return all(set(config[part]) <= keys for part, keys in PLAIN.items())
+
+
+def _is_transformers(name: str) -> bool:
+    return name == "streetclip" or (Path(name, "config.json").is_file() and not any(Path(name).glob("open_clip*")))
+
+
+def _for_open_clip(name: str) -> tuple[str, dict[str, Any]]:
+    """The name and the options that open_clip needs. A model that we cannot run is refused."""
+    import open_clip
+
+    known = {model for model, _ in open_clip.list_pretrained() if "quickgelu" not in model}
+    plain = sorted(model for model in known if _is_plain(open_clip.get_model_config(model)))
+    choices = f"Choose from {', '.join(plain)}, streetclip, or the folder of such a model."
+    if Path(name, "open_clip_config.json").is_file():
+        try:
+            runs = _is_plain(json.loads(Path(name, "open_clip_config.json").read_bytes())["model_cfg"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise SettingError(f"The checkpoint in {name} has a damaged open_clip_config.json.") from error
+        if not runs:
+            raise SettingError(f"{name} is not a plain CLIP ViT. {choices}")
+        return f"local-dir:{name}", {}
+    if Path(name).exists() or Path(name).is_absolute():
+        raise SettingError(f"{name} is not a folder with an open_clip_config.json or a config.json. {choices}")
+
+    model, _, tag = name.partition(":")
+    if model not in known:
+        raise SettingError(f"There is no backbone {name!r}.{did_you_mean(model, plain)} {choices}")
+    if model not in plain:
+        raise SettingError(f"{name} is not a plain CLIP ViT. {choices}")
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    tag = tag or ("openai" if "openai" in tags else tags[0])
+    if tag not in tags:
+        raise SettingError(f"{model} has no weights {tag!r}. It has {', '.join(tags)}.")
+    # OpenAI's weights were trained with QuickGELU. Without it they load, and give wrong features.
+    quick = open_clip.get_pretrained_cfg(model, tag).get("quick_gelu", False)
+    return model, {"pretrained": tag, "force_quick_gelu": quick}
+
+
 def _from_open_clip(name: str) -> Clip:
     import open_clip
 
-    options: dict[str, Any] = {}
-    if Path(name, "open_clip_config.json").is_file():
-        model_name = f"local-dir:{name}"
-        config = json.loads(Path(name, "open_clip_config.json").read_bytes())["model_cfg"]
-    else:
-        model_name, _, tag = name.partition(":")
-        tags = open_clip.list_pretrained_tags_by_model(model_name)
-        if not tags:
-            known = [model for model, _ in open_clip.list_pretrained() if "quickgelu" not in model] + ["streetclip"]
-            raise SettingError(f"There is no backbone {name!r}.{did_you_mean(model_name, known)}")
-        tag = tag or ("openai" if "openai" in tags else tags[0])
-        if tag not in tags:
-            raise SettingError(f"{model_name} has no weights {tag!r}. It has {', '.join(tags)}.")
-        config = open_clip.get_model_config(model_name)
-        # OpenAI's weights were trained with QuickGELU. Without it they load, and give wrong features.
-        quick = open_clip.get_pretrained_cfg(model_name, tag).get("quick_gelu", False)
-        options = {"pretrained": tag, "force_quick_gelu": quick}
-    extra = set(config) - {"embed_dim", "quick_gelu", *PLAIN}
-    if extra or any(set(config[part]) - keys for part, keys in PLAIN.items()) or not config["vision_cfg"]["patch_size"]:
-        raise SettingError(f"{name} is not a plain CLIP ViT. ViT-B-32, ViT-B-16, ViT-L-14 and ViT-H-14 are.")
+    model_name, options = _for_open_clip(name)
     model = open_clip.create_model(model_name, require_pretrained=True, **options).eval()
     visual, block = model.visual, model.visual.transformer.resblocks[0]
     shape = Shape(
@@ -64,15 +87,22 @@ def _from_open_clip(name: str) -> Clip:
         mean=tuple(visual.preprocess_cfg["mean"]), std=tuple(visual.preprocess_cfg["std"]),
     )  # fmt: skip
     weights = {key.replace("transformer.resblocks", "blocks"): value for key, value in visual.state_dict().items()}
-    return shape, weights, lambda prompts: model.encode_text(open_clip.tokenize(prompts, model.context_length))
+
+    def encode(prompts: list[str]) -> Tensor:
+        """`model.encode_text`, without the padding to 77 tokens that would take four fifths of the time."""
+        tokens = open_clip.tokenize(prompts, model.context_length)
+        ends = tokens.argmax(1)
+        length = int(ends.max()) + 1
+        x = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
+        x = model.ln_final(model.transformer(x, attn_mask=model.attn_mask[:length, :length]))
+        return x[torch.arange(len(x)), ends] @ model.text_projection
+
+    return shape, weights, encode
 
 
 def _from_transformers(name: str) -> Clip:
-    try:
-        from transformers import CLIPModel
-    except ImportError as error:
-        raise UserError("This backbone needs the transformers library: pip install transformers") from error
     import open_clip
+    from transformers import CLIPModel
 
     model = CLIPModel.from_pretrained(name).float().eval()
     config, theirs = model.config.vision_config, model.vision_model.state_dict()
@@ -107,51 +137,73 @@ def _from_transformers(name: str) -> Clip:
 def _build(name: str) -> Clip:
     logging.disable(logging.ERROR)  # the libraries log every retry; the error below says it once
     try:
-        if name == "streetclip" or (Path(name, "config.json").is_file() and not any(Path(name).glob("open_clip*"))):
+        if _is_transformers(name):
             return _from_transformers(STREETCLIP if name == "streetclip" else name)
         return _from_open_clip(name)
-    except UserError:
+    except (UserError, MemoryError):
         raise
     except Exception as error:  # they wrap network and disk errors in RuntimeError, OSError and others
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        if Path(name).is_dir():
+            raise SettingError(f"The checkpoint in {name} does not load ({cause}). Copy it again.") from error
         raise UserError(
             f"Cannot get the weights of {name}. They come from huggingface.co: check the network and the free disk "
-            f"space, and run again. ({str(error).splitlines()[0][:200] if str(error) else type(error).__name__})"
+            f"space, and run again. ({cause})"
         ) from error
     finally:
         logging.disable(logging.NOTSET)
 
 
+def _cached(name: str) -> list[Path]:
+    pattern = rf"{fingerprint.of_backbone(name)}-{files.CHECKSUM}\.safetensors"
+    return files.listing(files.cache_dir("backbones"), pattern)
+
+
+def check(name: str) -> None:
+    """Refuse a backbone that we cannot run. It fetches nothing."""
+    if _cached(name):
+        return
+    if not _is_transformers(name):
+        _for_open_clip(name)
+    elif not find_spec("transformers"):
+        raise UserError("This backbone needs the transformers library: pip install transformers")
+    elif name != "streetclip" and b'"CLIPModel"' not in Path(name, "config.json").read_bytes():
+        raise SettingError(f"The checkpoint in {name} is not a CLIPModel, by its config.json.")
+
+
 def load(name: str, device: torch.device) -> Vit:
-    """The frozen image encoder."""
-    return _load(name, fingerprint(name), device)
-
-
-@lru_cache(2)
-def _load(name: str, key: str, device: torch.device) -> Vit:
-    if name == "streetclip":
-        say("StreetCLIP is licensed CC BY-NC 4.0: it, and models trained from it, are for non-commercial use only.")
-    path = cache_dir("backbones") / f"{key}.safetensors"
-    try:
-        file = safetensors.safe_open(path, "pt")
-    except (FileNotFoundError, safetensors.SafetensorError):
-        say(f"Fetching {name}, once for this machine.")
+    """The frozen image encoder. Each call gives weights of its own, so changing one model changes no other."""
+    path = next(filter(files.is_whole, _cached(name)), None)
+    if path is None:
+        for damaged in _cached(name):
+            say(f"{damaged} is damaged, so it is made again.")
+            files.remove(damaged)
+        check(name)
+        if name == "streetclip":
+            say("StreetCLIP is licensed CC BY-NC 4.0: it, and models trained from it, are for non-commercial use only.")
+        if not Path(name).is_dir():
+            say(f"Fetching {name}, once for this machine.")
         shape, weights, _ = _build(name)
         weights = {key: value.contiguous() for key, value in weights.items()}
-        write(path, safetensors.torch.save(weights, {"shape": json.dumps(asdict(shape))}))
-        file = safetensors.safe_open(path, "pt")
+        content = safetensors.torch.save(weights, {"shape": json.dumps(asdict(shape))})
+        pattern = f"{fingerprint.of_backbone(name)}-{{}}.safetensors"
+        path = files.write_checked(files.cache_dir("backbones"), pattern, content)
     with torch.device("meta"):
-        vit = Vit(Shape(**json.loads(file.metadata()["shape"])))
+        vit = Vit(Shape(**json.loads(safetensors.safe_open(path, "pt").metadata()["shape"])))
     vit.load_state_dict(safetensors.torch.load_file(path), assign=True)
     return vit.requires_grad_(False).to(device)
 
 
-def text_features(name: str, prompts: Sequence[str]) -> Tensor:
+def text_features(name: str, prompts: Sequence[str]) -> np.ndarray:
     """A unit vector for each prompt."""
-    store = Store(cache_dir("prompts", fingerprint(name)))
-    if missing := sorted({prompt for prompt in prompts if prompt not in store}):
+    store = Store(files.cache_dir("prompts", fingerprint.of_backbone(name)))
+    missing = sorted({prompt for prompt in prompts if prompt not in store}, key=lambda text: (len(text), text))
+    if missing:
         encode = _build(name)[2]
-        with torch.no_grad():
-            vectors = torch.cat([encode(missing[i : i + 32]) for i in range(0, len(missing), 32)])
-        with store:
-            store.add((text, v.numpy().tobytes(), None) for text, v in zip(missing, F.normalize(vectors), strict=True))
-    return torch.from_numpy(np.stack([np.frombuffer(data, np.float32) for data in store.get(prompts)]))
+        with store, torch.no_grad(), progress(None, "Reading the prompts, once", total=len(missing)) as bar:
+            for start in range(0, len(missing), 128):
+                texts = missing[start : start + 128]
+                vectors = F.normalize(encode(texts)).numpy()
+                store.add((text, vector.tobytes(), None) for text, vector in zip(texts, vectors, strict=True))
+                bar.update(len(texts))
+    return np.stack([np.frombuffer(data, np.float32) for data in store.get(prompts)])

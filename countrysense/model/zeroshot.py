@@ -1,18 +1,23 @@
-"""What CLIP says from text prompts alone: a guess at the country, and whether a picture is a street scene at all."""
+"""What CLIP says from text alone: a guess among all countries, and whether a picture shows a place at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
-from .backbone import text_features
-from .vit import Vit
+from ..data import borders, countries
 
-STREETS = (
+PLACES = (
     "a Street View photo", "a photo of a city street", "a photo of a country road", "a dashcam photo of a road",
     "a photo of houses along a street", "a photo of a landscape seen from the road", "a photo of a building outdoors",
     "a photo of trees and bushes beside a road", "a photo of a field", "a photo of a road in a tunnel",
     "a photo of a fence or a wall beside a street", "an illustration of a road with cars and trees",
+    "a photo of a famous landmark", "a photo of ancient ruins or a monument", "a photo of a beach",
+    "a photo of mountains", "a photo of a lake, a river or the sea", "a photo of a desert",
+    "a photo of a forest or a park", "a photo of a harbour with boats", "a photo of a crowd in a street",
+    "a photo of people in a town square", "a photo of an outdoor market", "a photo of a city skyline",
+    "a photo of a city at night", "a photo of a church or a temple", "a holiday photo of a place outdoors",
+    "a photo of a sign or a shop front on a street",
 )  # fmt: skip
 OTHERS = (
     "a portrait of a person", "a close-up of a face", "a selfie", "a group photo of people",
@@ -24,19 +29,60 @@ OTHERS = (
     "a photo of outer space", "a blank white image", "a black image", "a solid colour", "random noise",
     "an abstract pattern",
 )  # fmt: skip
+STREET_VIEW = "a Street View photo taken in {}"  # the baseline that a report compares with
+TEMPLATES = (
+    STREET_VIEW,
+    "a photo I took in {}",
+    "a photo from my trip to {}",
+    "a dashcam photo of a road in {}",
+    "a photo of a street in {}",
+    "a photo of the countryside in {}",
+    "{}",
+    "a photo from my home country of {}",
+    "a Google Street View image of {}",
+    "a photo showing the landscape of {}",
+)
+SCALE = 80.0  # from cosines to logits. CLIP's own 100 is too sure of itself here
+PRIOR = 0.55  # the power of a country's GDP: photos are taken where people live, and more where they are well off
+
+Encoder = Callable[[Sequence[str]], np.ndarray]  # a unit vector for each text
 
 
-def country_prompts(countries: Sequence[str]) -> list[str]:
-    return [f"a Street View photo taken in {country}" for country in countries]
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
-class Prompts:
-    def __init__(self, backbone: str, vit: Vit, countries: Sequence[str] = ()) -> None:
-        self.proj, self.count = vit.proj, len(countries)
-        self.text = text_features(backbone, [*STREETS, *OTHERS, *country_prompts(countries)]).to(vit.proj.device)
+@dataclass
+class ZeroShot:
+    """Everything here works on the frozen backbone's features."""
 
-    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """From frozen CLS vectors: whether each shows a street, and the logits of the countries."""
-        alike = F.normalize(features @ self.proj) @ self.text.T
-        streets, others, countries = alike.split([len(STREETS), len(OTHERS), self.count], 1)
-        return streets.amax(1) >= others.amax(1), 100 * countries  # 100 is CLIP's own logit scale
+    projection: np.ndarray  # (width, embed), into the space of the text
+    scenes: np.ndarray  # a row for each of PLACES and OTHERS
+    world: np.ndarray  # a row for each of `countries.names()`
+    prior: np.ndarray
+
+    @classmethod
+    def from_prompts(cls, projection: np.ndarray, encode: Encoder) -> "ZeroShot":
+        names = [name.replace("&", "and") for name in countries.names().values()]
+        vectors = encode([*PLACES, *OTHERS, *(template.format(name) for template in TEMPLATES for name in names)])
+        scenes, by_template = np.split(vectors, [len(PLACES) + len(OTHERS)])
+        by_template = by_template.reshape(len(TEMPLATES), len(names), -1)
+        world = unit(by_template.sum(axis=0))
+        # What a template says of every country is about the kind of photo, not about the country: take it out.
+        kinds = np.linalg.qr(by_template.mean(axis=1).T)[0]
+        world = world - world @ kinds @ kinds.T
+        world = unit(world) * np.linalg.norm(world, axis=1).mean()
+        gdp = borders.gdp()
+        prior = PRIOR * np.log([100 + gdp.get(code, 0) for code in countries.names()])  # millions of dollars
+        return cls(projection, scenes, world, prior.astype(np.float32))
+
+    def embed(self, features: np.ndarray) -> np.ndarray:
+        return unit(features.astype(np.float32) @ self.projection)
+
+    def is_place(self, features: np.ndarray) -> np.ndarray:
+        places, others = np.split(self.embed(features) @ self.scenes.T, [len(PLACES)], axis=1)
+        return places.max(axis=1) >= others.max(axis=1)
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        """Over all the world's countries."""
+        return SCALE * self.embed(features) @ self.world.T + self.prior

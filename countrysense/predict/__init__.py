@@ -1,0 +1,1 @@
+"""Prediction: calibration, deciding what to answer, the model folder and the evidence."""

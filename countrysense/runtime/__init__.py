@@ -1,0 +1,1 @@
+"""Plumbing: messages, files, saved settings, the work folder, checkpoints and the device."""

@@ -1,0 +1,83 @@
+"""The device, its number format, and the processes that share a run under torchrun."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..console import SettingError, say
+
+
+@cache
+def gpu_works() -> bool:
+    """With a card that is too old for this torch, CUDA is "available", and the first kernel fails."""
+    if not torch.cuda.is_available():
+        return False
+    try:
+        torch.ones(1, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        say(
+            f"The GPU cannot run torch {torch.__version__} ({str(error).partition(chr(10))[0]}), so the CPU is used. "
+            "If the card is old, pytorch.org has builds for older ones."
+        )
+        return False
+    return True
+
+
+class Hardware:
+    def __init__(self, precision: str = "auto", device: str = "auto") -> None:
+        gpu = device != "cpu" and gpu_works()
+        if device == "cuda" and not gpu:
+            raise SettingError("device is cuda, but torch finds no GPU that it can use.")
+        self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if gpu else torch.device("cpu")
+        if precision == "auto" and gpu:
+            precision = "float16"  # a T4 only emulates bfloat16
+        elif precision == "auto":
+            precision = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+        self.dtype: torch.dtype = getattr(torch, precision)
+        together = dist.is_available() and dist.is_initialized()
+        self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
+
+    def __str__(self) -> str:
+        name = f"CPU, {torch.get_num_threads()} threads"
+        if self.device.type == "cuda":
+            name = torch.cuda.get_device_name(self.device)
+        if self.world > 1:
+            name = f"{self.world} x {name}"
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+    def autocast(self) -> torch.autocast:
+        """Mixed precision: inside it, matrix products run in 16 bits."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def sum_over_processes(self, *tensors: torch.Tensor) -> None:
+        """In place. With one process it does nothing."""
+        if self.world > 1:
+            for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
+                pending.wait()
+
+    def share(self, value: Any) -> Any:
+        """The first process's value, in every process."""
+        box = [value]
+        if self.world > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+
+@contextmanager
+def joined(device: str = "auto") -> Iterator[None]:
+    """Be one of torchrun's processes, and leave none of its threads running: one would abort Python as it exits."""
+    import_module("torch.distributed.nn")  # optimisers import it; done after joining, that keeps the threads alive
+    own = Hardware(device=device).device
+    if own.type == "cuda":
+        torch.cuda.set_device(own)
+    # The others wait while the first one downloads and cleans.
+    dist.init_process_group("nccl" if own.type == "cuda" else "gloo", timeout=timedelta(days=1))
+    yield
+    dist.destroy_process_group()

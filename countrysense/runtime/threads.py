@@ -1,0 +1,20 @@
+"""Preparing the next pieces of work while the device is busy with this one."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def ahead(prepare: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """Like `map`, with the next two results being prepared on other threads."""
+    with ThreadPoolExecutor(2) as pool:
+        queue: deque[Future[B]] = deque()
+        for item in items:
+            queue.append(pool.submit(prepare, item))
+            if len(queue) > 2:
+                yield queue.popleft().result()
+        yield from (future.result() for future in queue)

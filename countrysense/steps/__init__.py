@@ -1,0 +1,1 @@
+"""What the stages keep in a work folder, and when it is made again."""

@@ -1,0 +1,156 @@
+"""Score a finished model on its own test photos or on another source, and write the results."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..console import UserError, listed
+from ..data import borders, cleaning, countries, splitting
+from ..data.thumbs import Thumbs
+from ..data.walking import printable
+from ..model import backbone, zeroshot
+from ..predict.folder import ModelInfo
+from ..predict.model import Model
+from ..report import report
+from ..report.scores import Scores
+from ..report.summary import Summary
+from ..runtime import files
+from ..runtime.workdir import Files, WorkFolder
+from ..train.frozen import FrozenBackbone
+from . import runs
+from .loading import work_folder_of
+from .recipe import settings_of
+from .scan import read_source
+from .training import outputs_of
+from .work import Work
+
+Folder = str | os.PathLike[str]
+
+
+def own_photos(work: Work, info: ModelInfo) -> pd.DataFrame:
+    """Those that the model was split with, whatever has happened to the source since."""
+    photos = pd.DataFrame(info.photos or {name: [] for name in ("id", "country", "region", "split", "small")})
+    now = work.source.photos.sort_values("path", key=lambda paths: paths.str.len()).drop_duplicates("id")
+    photos = photos.join(now.set_index("id")[["path", "lat", "lon"]], on="id")
+    return photos.assign(path=photos.path.astype(object).fillna("(no longer in the source)"))
+
+
+def test_photos(work: Work, model: Model) -> pd.DataFrame:
+    photos = own_photos(work, model.info)
+    photos, thumbs = photos[photos.split == "test"], Thumbs.for_input(work.root, model.size)
+    if photos.empty or not all(name in thumbs for name in photos.id):
+        raise UserError(
+            f"The test photos of {model.folder} are not known in {work.root}. Score it on other photos with `on`, or "
+            "train it again with `countrysense run`."
+        )
+    return photos
+
+
+def scores_of(work: Work, model: Model, photos: pd.DataFrame, own_test: bool) -> Scores:
+    outputs, labels = outputs_of(model, work.root, list(photos.id), "Testing"), model.info.labels
+    prompts = [zeroshot.STREET_VIEW.format(name) for name in labels.countries[: labels.kept]]
+    zero_shot = model.zero_shot.embed(outputs.features) @ backbone.text_features(model.info.backbone, prompts).T
+    return Scores(model, photos, outputs, zero_shot, work.cfg.error_budget, own_test)
+
+
+def score(work: Work, folder: Path, on: Folder | None, notes: list[str]) -> Summary:
+    """`notes` are about the model, and are shown but not written: they may change while its results do not."""
+    model = Model.load(folder, work.hardware())
+    results, name = runs.results_of(folder), printable(folder.parent.name)
+    if work_folder_of(folder) != work.root.resolve():
+        name = printable(folder.name)
+        results = WorkFolder(work.root / "scored" / f"{name[:50]}-{Path(model.info.weights).stem[-6:]}")
+    elif folder.name != "model":
+        name = f"{name}/{folder.name}"
+
+    if on:
+        source = Path(on).expanduser().resolve()
+        where = printable(source.name)
+        inner = f"{where[:50]}-{files.key_of(str(source))[:6]}"  # the digest keeps a/test and b/test apart
+        step, prefix = f"report-{inner}", f"on/{inner}/"
+        photos, about_photos = other_photos(work, model, source)
+    else:
+        step, prefix, where = "report", "", "the test split"
+        photos, about_photos = test_photos(work, model), [model.info.about.get("twins", "")]
+    scores = scores_of(work, model, photos, own_test=not on)
+    summary = report.evaluation(f"CountrySense: {name} on {where}", scores, about_photos, work.thumbs, work.cfg.source)
+    functions = {name: own["name"] for name, own in model.info.about.get("functions", {}).items()}
+    summary.metrics["settings"] = {"preset": model.info.about["preset"]} | settings_of(model.info) | functions
+
+    def build() -> Files:
+        made = {
+            "metrics.json": files.to_json(summary.metrics, 1),
+            "per_country.csv": files.to_csv(scores.per_country),
+            "predictions.csv": files.to_csv(scores.predictions()),
+            "report.html": summary.html(page=True).encode(),
+        }
+        made |= {section.file: section.picture() for section in summary.sections if section.file and section.picture}
+        return {prefix + name: content for name, content in made.items()}
+
+    key = files.key_of(model.info.weights, photos.path.tolist(), summary.metrics, summary.lines, summary.closing)
+    results.make(step, key, build)
+    summary.closing += [*notes, f"The full report is {results.root / prefix / 'report.html'}"]
+    return summary
+
+
+def other_photos(work: Work, model: Model, path: Path) -> tuple[pd.DataFrame, list[str]]:
+    """A source's photos, less those that cleaning would drop and those that the model has in effect seen."""
+    cfg, thumbs, source = work.cfg, work.thumbs, read_source(path, least=1)
+    spelling = {countries.identity(name): name for name in model.countries}
+    found = source.photos.assign(country=[spelling.get(countries.identity(c), c) for c in source.photos.country])
+    found["id"] = thumbs.scan(source.root, found)
+    photos = cleaning.judge_photos(thumbs.table(found), thumbs, cfg)
+    photos = photos[photos.reason == ""]
+    usable = len(photos)
+
+    seen = own_photos(work, model.info).query("split != 'test'")
+    at_hand = seen[np.array([thumbs.has_picture(name) for name in seen.id], bool)]
+    photos = photos[~photos.id.isin(seen.id)]
+    if len(at_hand) and len(photos):
+        photos = photos[_is_new(work, photos, thumbs.table(at_hand))]
+    if not photos.country.isin(model.countries[: model.info.labels.kept]).any():
+        message = f"{path} has no usable photo of a country that the model knows and a place that it has not seen."
+        if cfg.group_by:
+            message += f" A path that group_by {cfg.group_by!r} matches like a training photo's is the same place."
+        raise UserError(message)
+    if model.size > thumbs.size:
+        Thumbs.for_input(work.root, model.size).scan(source.root, photos)
+
+    notes = [
+        *source.notes,
+        f"Of its {len(found):,} photos, cleaning drops {len(found) - usable:,}. Left out as a copy of a training or "
+        f"validation photo, or as likely the same place: {usable - len(photos):,}.",
+    ]
+    if len(at_hand) < len(seen) or seen.empty:
+        what = "only exact copies of them could" if len(seen) else "none of them could"
+        notes.append(f"The model's training photos are not at hand, so {what} be left out.")
+    if strangers := sorted(set(photos.country) - set(model.countries)):
+        notes.append(f"Outside the table, since the model does not know them: {listed(strangers)}.")
+    return photos, notes
+
+
+def _is_new(work: Work, photos: pd.DataFrame, seen: pd.DataFrame) -> np.ndarray:
+    """Whether each photo is no copy of one in `seen`, and of no place in it by name, by position or by its looks."""
+    from scipy.spatial import KDTree
+
+    cfg, both = work.cfg, pd.concat([seen, photos])
+    originals = cleaning.find_originals(both, lambda rows: work.thumbs.sketches(both.id.iloc[rows]), cfg)
+    is_new = originals[len(seen) :] >= len(seen)
+
+    places = {splitting.place_of(path, cfg.group_by) for path in seen.path} - {None}
+    is_new &= np.array([splitting.place_of(path, cfg.group_by) not in places for path in photos.path], bool)
+
+    placed, has_position = seen.dropna(subset="lat"), photos.lat.notna().to_numpy()
+    if len(placed) and has_position.any():
+        tree = KDTree(borders.in_metres(placed.lat.to_numpy(), placed.lon.to_numpy()))
+        metres, _ = tree.query(borders.in_metres(photos.lat.to_numpy(), photos.lon.to_numpy())[has_position])
+        is_new[has_position] &= metres > borders.ONE_PLACE
+
+    if cfg.twin_similarity < 1:
+        features = FrozenBackbone(cfg.group_backbone, 2, 1, work.root, both.id, work.hardware()).features()
+        ours, theirs = np.split(features, [len(seen)])
+        alike = splitting.closest(theirs, photos.country.to_numpy(), ours, seen.country.to_numpy())
+        is_new &= alike < cfg.twin_similarity
+    return is_new

@@ -1,0 +1,1 @@
+"""Training: batches, the loss, the linear probe and the one loop."""
