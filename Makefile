@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: .venv/package
 	$(BIN)/countrysense run demo
@@ -9,7 +9,10 @@ demo: .venv/package
 	$(BIN)/countrysense predict countrysense-demo/new-scene.jpg --model countrysense-demo
 
 test: .venv/tools
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest -q
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+quick: .venv/tools
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
 
 lint: .venv/tools
 	$(BIN)/ruff check .

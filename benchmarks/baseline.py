@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, WeightedRandomSampler
 from torchvision import datasets, transforms
 
-from countrysense.model.hardware import Hardware
+from countrysense.runtime.hardware import Hardware
 
 from .meter import Meter
 

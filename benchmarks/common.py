@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+import countrysense as cs
 
 QUIET = os.environ | {"TQDM_MININTERVAL": "600"}
 
@@ -38,6 +41,17 @@ def link(pairs: Iterable[tuple[Path, Path]]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         path.symlink_to(target.resolve())
+
+
+def photos_and_features(cfg: cs.Config) -> tuple[pd.DataFrame, np.ndarray]:
+    """The split of a work folder, without its small countries, and each photo's frozen features."""
+    from countrysense.steps.photos import grouping_features
+    from countrysense.steps.work import opened
+
+    with opened(cfg) as work:
+        work.will_train = False
+        photos = cs.split(work).made.query("not small")
+        return photos, grouping_features(work, photos)
 
 
 def show(rows: Any) -> None:

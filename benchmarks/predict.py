@@ -12,14 +12,15 @@ def stock(paths: list[Path], precision: str) -> None:
     import torch
     from PIL import Image
 
-    from countrysense.model import hardware, views
+    from countrysense.model import views
+    from countrysense.runtime import hardware
 
     machine = hardware.Hardware(precision)
     clip, _, prepare = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     clip = clip.eval().to(machine.device)
     for start in range(0, len(paths), 16):
         images = [Image.open(path) for path in paths[start : start + 16]]
-        batch = torch.stack([prepare(image.crop(box)) for image in images for box in views.fixed_boxes(*image.size, 2)])
+        batch = torch.stack([prepare(image.crop(box)) for image in images for box in views.boxes(*image.size, 2)])
         with torch.no_grad(), machine.autocast():
             clip.encode_image(batch.to(machine.device)).cpu()
 

@@ -1,57 +1,54 @@
 """Does the error budget hold? Draw validation sets from a model's held-out photos, and count on all the rest."""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
-from scipy.special import softmax
 
 import countrysense as cs
-from countrysense.model import trust
-from countrysense.stages import opened
-from countrysense.training import Training
+from countrysense.predict import calibration
+from countrysense.predict.decide import Outputs
+from countrysense.predict.model import Model
+from countrysense.steps.training import outputs_of
 
 from .common import show
+
+
+def draw(model: Model, outputs: Outputs, truth: np.ndarray, val: np.ndarray, budget: float) -> dict[str, float]:
+    """Calibrate on the rows `val`, as training does, and see what the model then says of all the other rows."""
+    judge, rest = model.info.judge, np.setdiff1d(np.arange(len(truth)), val)
+    tunes = (np.arange(len(val)) % 2 == 0) & (truth[val, 0] >= 0)
+    judge.calibrate(outputs.rows(val), model.zero_shot, truth[val], tunes, np.ones_like(tunes), truth[val, 1] >= 0)
+    threshold = judge.record.threshold(budget)
+    answered = judge.sureness(outputs.rows(rest), model.zero_shot) >= threshold
+    wrong = judge.chances(outputs.logits[rest]).argmax(1) != truth[rest, 0]
+    return {
+        "certified": threshold < np.inf,
+        "broken": answered.any() and wrong[answered].mean() > budget,
+        "answered": answered.mean(),
+    }
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", help="a trained work folder")
-    parser.add_argument("--on", help="more photos for the pool")
     parser.add_argument("--sizes", type=int, nargs="+", default=[200, 500, 1000], help="validation photos in a draw")
     parser.add_argument("--draws", type=int, default=500)
     args = parser.parse_args()
     cfg = cs.Config(work=args.work)
-    summary = cs.evaluate(cfg, on=args.on)
-    logits, truth = np.log(summary.chances.to_numpy()), summary.chances.columns.get_indexer(summary.photos.country)
-    if not args.on:  # the certifying half of the validation split chose nothing either
-        with opened(cfg) as data:
-            training, rows = Training(data), data.rows("role", "certify")
-            more = training.card.chances(training.test(data.kept.iloc[rows]).logits)[0]
-            logits, truth = np.r_[logits, np.log(more)], np.r_[truth, training.targets[rows, 0]]
-    rng, results = np.random.default_rng(0), []
+    summary, model = cs.evaluate(cfg), cs.load(cfg)
+    pool = cs.split(cfg).made.query("split == 'test' or role == 'certify'")  # these chose neither weights nor epoch
+    pool = pool.drop_duplicates("group")
+    outputs, truth = outputs_of(model, Path(cfg.work), list(pool.id), "Testing"), model.info.labels.of(pool)
+
+    rng, rows = np.random.default_rng(0), {}
     for size in args.sizes:
-        role, draws = np.resize(["tune", "certify"], size), []
-        for _ in range(args.draws):
-            val, rest = np.split(rng.permutation(len(truth)), [size])
-            chances = softmax(logits / trust.fit_temperature(logits[val[::2]], truth[val[::2]]), axis=1)
-            score, right = chances.max(1), chances.argmax(1) == truth
-            record = trust.record(score[val], chances[val], truth[val], role)
-            threshold = record.threshold(cfg.error_budget) or np.inf
-            given, unsure = rest[score[rest] >= threshold], rest[score[rest] < threshold]
-            listed = trust.short_list(chances[unsure], record.floor(threshold))
-            draws.append(
-                {
-                    "certified": threshold < np.inf,
-                    "broken": len(given) > 0 and 1 - right[given].mean() > cfg.error_budget,
-                    "answered": len(given) / len(rest),
-                    "list holds truth": listed[np.arange(len(unsure)), truth[unsure]].mean(),
-                    "list size": listed.sum(1).mean(),
-                }
-            )
-        results.append(
-            {"validation": size, "pool": len(rest)} | {key: np.mean([d[key] for d in draws]) for key in draws[0]}
-        )
-    show(results)
+        samples = (rng.permutation(len(pool))[:size] for _ in range(args.draws))
+        draws = [draw(model, outputs, truth, val, cfg.error_budget) for val in samples]
+        rows[f"{size} of {len(pool)}"] = {key: np.mean([one[key] for one in draws]) for key in draws[0]}
+    show(rows)
+
     stated = summary.chances.max(axis=1).to_numpy()
-    floor = [trust.calibration_error(stated, rng.random(len(stated)) < stated) for _ in range(args.draws)]
+    floor = [calibration.calibration_error(stated, rng.random(len(stated)) < stated) for _ in range(args.draws)]
     print(f"calibration error: {summary.metrics['calibration_error']:.3f}")
     print("of a perfectly calibrated model on as many photos (5%, 50%, 95%):", np.quantile(floor, [0.05, 0.5, 0.95]))

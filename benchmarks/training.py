@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import countrysense as cs
-from countrysense.results import metrics
+from countrysense.report import metrics
 
 from .common import last_json, link, show, timed
 

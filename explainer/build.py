@@ -12,8 +12,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from countrysense import config
 from countrysense.data import photo
-from countrysense.model import loop, trust
 from countrysense.model.vit import Shape, Vit
+from countrysense.predict import calibration, decide
+from countrysense.train import batches
 
 HERE = Path(__file__).parent
 PAGE = HERE.with_name("mudel.html")
@@ -49,8 +50,9 @@ def render() -> str:
         "by_size": config.BY_SIZE,
         "rates": config.RATES,
         "photo": photo,
-        "trust": trust,
-        "whole_at_end": loop.WHOLE_AT_END,
+        "confidence": calibration.CONFIDENCE,
+        "coverage": decide.COVERAGE,
+        "whole_at_end": batches.WHOLE_AT_END,
         "count": parameters(shape, len(run["countries"])),
         "measured": {"brightness": np.asarray(grey).mean(), "sharpness": photo.sharpness(np.asarray(grey, np.float32))},
         "attention": (HERE / "data/attention.txt").read_text().split(),

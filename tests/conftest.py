@@ -8,6 +8,8 @@ from hypothesis import settings
 
 import countrysense as cs
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core
+    os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -23,6 +25,24 @@ def cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cpu_only(monkeypatch):
+    """For a test that needs the same bytes twice, which only a CPU gives."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("countrysense.runtime.hardware.gpu_works", lambda: False)
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    """From here on, training either phase fails the test."""
+
+    def refuse(*_):
+        pytest.fail("it trains")
+
+    monkeypatch.setattr("countrysense.train.phase.train_phase", refuse)
+    monkeypatch.setattr("countrysense.train.probe.fit_probe", refuse)
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +88,7 @@ def quick(scenes, tiny):
         "group_backbone": tiny,
         "min_images": 10,
         "precision": "float32",
-    } | {
+        "device": "cpu",
         "twin_similarity": 0.97,
         "lr": 1e-3,
     }

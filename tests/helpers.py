@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from countrysense.data import demo
 
@@ -51,10 +52,12 @@ def flags(settings):
     return [settings["source"], *(f"--{k.replace('_', '-')}={v}" for k, v in settings.items() if k != "source")]
 
 
-def start(*arguments, module="countrysense", **environment):
+def start(*arguments, module="countrysense", encoding=None, **environment):
     command = [sys.executable, *(["-m", module] if module else []), *map(str, arguments)]
     env = os.environ | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in environment.items()}
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env)
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, encoding=encoding, env=env
+    )
 
 
 def run(*arguments, status=0, **options):
@@ -68,8 +71,28 @@ def run(*arguments, status=0, **options):
 def weights(work, preset="fast", folder="model"):
     import safetensors.torch
 
-    (path,) = Path(work, preset, folder).glob("*.safetensors")
+    (path,) = Path(work, preset, folder).glob("weights-*.safetensors")
     return safetensors.torch.load(path.read_bytes())
+
+
+def stop_at_checkpoint(monkeypatch, step):
+    from countrysense.runtime.checkpoints import Checkpoints
+
+    def save_and_stop(self, state, save=Checkpoints.save):
+        save(self, state)
+        if state["step"] == step:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+
+
+def with_gps(image, latitude, longitude, kind="JPEG"):
+    exif, gps = Image.Exif(), {}
+    for tag, value, sides in ((2, latitude, "NS"), (4, longitude, "EW")):
+        minutes, seconds = divmod(abs(value) * 3600, 60)
+        gps[tag - 1], gps[tag] = sides[value < 0], (minutes // 60, minutes % 60, round(seconds, 3))
+    exif[0x8825] = gps
+    return saved(image, kind, exif=exif.tobytes())
 
 
 @contextmanager

@@ -14,16 +14,19 @@ from sklearn.datasets import load_sample_image
 
 import countrysense as cs
 from benchmarks.evidence import falls
-from countrysense import evidence
 from countrysense.data import splitting
 from countrysense.model import backbone
+from countrysense.predict import evidence
+from countrysense.predict.familiarity import Familiarity
+from countrysense.train.frozen import to_pixels
 
+pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
 
 
 def features(name, pixels):
     vit = backbone.load(name, CPU)
-    return vit.tail(2)(vit.trunk(pixels, 2))
+    return vit.tail(2)(vit.trunk(2)(to_pixels(pixels)))
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +41,9 @@ def test_features_equal_stock_open_clips():
     clip.eval().visual.proj = None
     ours = features(cs.Config(backbone="ViT-B/16").backbone, torch.from_numpy(np.stack(images)))
     torch.testing.assert_close(ours, clip.visual(torch.stack([prepare(image) for image in images])), rtol=0, atol=2e-4)
-    text = clip.encode_text(open_clip.tokenize(["a road"]), normalize=True)
-    torch.testing.assert_close(backbone.text_features("ViT-B-16", ["a road"]), text, rtol=0, atol=1e-5)
+    texts = ["a road", "a much longer sentence about a road"]
+    expected = clip.encode_text(open_clip.tokenize(texts), normalize=True)
+    np.testing.assert_allclose(backbone.text_features("ViT-B-16", texts), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("activation", ["quick_gelu", "gelu"])
@@ -63,12 +67,12 @@ def test_streetclips_format_gives_the_features_of_transformers(work, tmp_path, s
         both = clip(input_ids=open_clip.tokenize(["a road"]), pixel_values=normal)
         ours = torch.nn.functional.normalize(features(name, pixels) @ backbone.load(name, CPU).proj)
         torch.testing.assert_close(ours, both.image_embeds, rtol=0, atol=1e-4)
-        torch.testing.assert_close(backbone.text_features(name, ["a road"]), both.text_embeds, rtol=0, atol=1e-5)
+        np.testing.assert_allclose(backbone.text_features(name, ["a road"]), both.text_embeds, atol=1e-5)
     cs.probe(cs.Config(shutil.copytree(scenes, "src"), work=work, backbone=name, epochs=1))
     shutil.rmtree("src")
-    assert cs.evaluate(cs.Config(work=work)).metrics["photos"] == 16
+    assert cs.evaluate(cs.Config(work=work, backbone=name)).metrics["photos"] == 16
     assert any((work / "thumbs/336").iterdir())
-    assert len(cs.load(work).explain(scenes / "Malta/00.jpg").top) == 4
+    assert len(cs.load(work).explain(scenes / "Malta/00.jpg").top) == 5
 
 
 def test_streetclip_mentions_its_licence(work):
@@ -89,9 +93,11 @@ def test_a_newcomer_gets_a_zero_shot_guess(zero_shot):
     temple = put("temple.jpg", Image.fromarray(load_sample_image("china.jpg")))
     result = zero_shot.predict(temple)
     assert (result.answer, result.reason) == (None, "uncertified")
-    assert "CN" in [entry["code"] for entry in result.top]
+    assert result.top[0]["code"] == "CN"
+    logits = zero_shot.network(zero_shot.pixels(temple)).mean(0)
+    assert zero_shot.countries[logits.argmax()] == "China"
     out, err = run("-X", "importtime", "-m", "countrysense", "predict", temple, module=None)
-    assert "Best guess" in out
+    assert "China" in out
     assert "Model: zero-shot" in err
     assert " open_clip" not in err  # the prompts are not encoded again
 
@@ -110,13 +116,31 @@ def test_what_is_no_street_gets_no_answer(zero_shot):
 def test_the_same_place_a_little_further_on_is_a_twin(zero_shot):
     images = [scene(land, seed, 448) for land in ("Borealia", "Verdania", "Palmera", "Aridia") for seed in range(4)]
     images.append(images[0].crop((30, 15, 770, 430)))
-    found = zero_shot.model.see(*zero_shot.model.views(images)).frozen
+    found = zero_shot.features(images)
     alike = splitting.directions(found, found.mean(0, dtype=np.float32))
     assert (alike[:-1] @ alike[-1]).argmax() == 0
 
 
 def test_hiding_the_hottest_patches_hurts_more_than_hiding_random_ones(zero_shot):
     images = [scene(land, 2).crop((88, 0, 312, 224)) for land in ("Borealia", "Verdania", "Palmera", "Aridia")]
-    hot, random = np.mean([falls(zero_shot.model, image, np.random.default_rng(0)) for image in images], axis=0)
+    hot, random = np.mean([falls(zero_shot, image, np.random.default_rng(0)) for image in images], axis=0)
     assert hot > random
-    assert evidence.heat_map(zero_shot.model, scene("Aridia", 0), 0).shape == (224, 400)
+    assert evidence.heat_map(zero_shot, scene("Aridia", 0), "Mexico", True).shape == (224, 400)
+
+
+def test_no_uninhabited_island_is_guessed(zero_shot):
+    results = zero_shot.predict([scene(land, seed) for land in ("Borealia", "Palmera", "Aridia") for seed in (0, 1)])
+    guessed = {entry["code"] for result in results for entry in result.top}
+    assert not guessed & {"HM", "BV", "UM", "TF", "GS", "NF", "PN", "IO"}
+
+
+def test_a_model_of_200_drawings_knows_that_a_photo_is_unfamiliar(zero_shot):
+    lands = ("Borealia", "Verdania", "Palmera", "Aridia")
+    drawn = zero_shot.features([scene(land, seed).crop((88, 0, 312, 224)) for seed in range(55) for land in lands])
+    familiarity = Familiarity.fit(drawn[:200], np.arange(200))
+    assert (familiarity.distance(drawn[200:]) <= 1).mean() >= 0.9
+    assert familiarity.distance(zero_shot.features(Image.fromarray(load_sample_image("china.jpg")))) > 2
+    rebuilt = familiarity.centre + (drawn - familiarity.centre) @ familiarity.directions.T @ familiarity.directions
+    assert (
+        np.linalg.norm(rebuilt - drawn, axis=1).min() > 0.1 * np.linalg.norm(drawn - familiarity.centre, axis=1).mean()
+    )

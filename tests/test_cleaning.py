@@ -12,6 +12,8 @@ from PIL import Image, ImageDraw, ImageEnhance
 
 import countrysense as cs
 from countrysense.data import duplicates, photo
+from countrysense.data.thumbs import Thumbs
+from countrysense.runtime.files import digest
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def test_every_dropped_photo_of_the_demo_has_its_reason():
     }
     assert [why for why, _ in found.values()].count("over_cap") == 3
     assert len(rows("countrysense-demo/clean/kept.csv")) == 4 * 49 == 225 - len(found)
-    assert "Minoria (18). To keep them, add --keep-countries Minoria" in str(cs.clean(cfg))
+    assert "Minoria (18). To keep them, add keep_countries='Minoria'" in str(cs.clean(cfg))
     assert "in 5 countries" in str(cs.clean(cs.Config("demo", keep_countries="minoria")))
     assert Image.open("countrysense-demo/clean/dropped.jpg").height > 1000
 
@@ -170,3 +172,40 @@ def test_a_huge_file_gets_a_row_without_being_read(cfg, decoded):
     os.truncate(put("src/Estonia/huge.tif", b""), photo.MAX_BYTES + 1)
     assert dropped(cfg) == {"Estonia/huge.tif": ("too_large", "")}
     assert len(decoded) == 10
+
+
+def test_a_lack_of_memory_is_never_a_verdict_on_the_photo(cfg):
+    put("src/Estonia/large.webp", saved(scene("Borealia", 9).resize((8000, 6000)), "WEBP", method=0))
+    limited = put("limited.py", LIMITED)
+    _, err = run(limited, "clean", "src", "--work", "w", "--min-images", 3, module=None, status=2)
+    assert "not enough free memory to read" in err
+    assert "large.webp" in err
+    assert dropped(cfg) == {}
+
+
+LIMITED = b"""
+import resource, sys
+from pathlib import Path
+import imagehash, scipy.fft, countrysense.stages
+from countrysense.cli import main
+
+pages = int(Path("/proc/self/statm").read_text().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 650_000_000, -1))
+sys.exit(main())
+"""
+
+
+def test_what_an_earlier_reader_refused_is_read_again(cfg):
+    with Thumbs(Path("w")) as thumbs:
+        thumbs.add([(digest(Path("src/Estonia/00.jpg").read_bytes()), b"", ["corrupt", 0, 1, 0, 0, 0])])
+    put("w/countrysense.json", b'{"format": 1, "settings": {}, "presets": {}}')
+    assert dropped(cfg) == {}
+    assert len(rows("w/clean/kept.csv")) == 10
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_any_name_can_be_printed_and_none_commands_the_terminal(cfg, encoding):
+    save_scenes("src/Łódź\x1b]0;owned\x07\x1b[31m", "Aridia", range(3))
+    out, err = run("clean", "src", "--min-images", 3, PYTHONIOENCODING=encoding, encoding=encoding)
+    assert "\\u0141" in out
+    assert not {"\x1b", "\x07"} & set(out + err)

@@ -4,6 +4,7 @@ import pytest
 from helpers import ROOT
 
 import countrysense as cs
+from countrysense.cli import main
 from countrysense.config import SETTINGS
 
 
@@ -20,6 +21,10 @@ from countrysense.config import SETTINGS
         ({"group_by": "("}, "regular expression"),
         ({"min_brightness": 240}, "under max_brightness"),
         ({"source": " "}, "empty"),
+        ({"name": "../up"}, "becomes a folder"),
+        ({"name": "thumbs"}, "becomes a folder"),
+        ({"name": "classic", "preset": "fast"}, "belongs to the preset"),
+        ({"reset": "epoch"}, "Did you mean 'epochs'"),
     ],
 )
 def test_a_bad_setting_is_named(given, message):
@@ -37,11 +42,33 @@ def test_given_wins_over_saved_and_saved_over_default(scenes):
     assert "in 5 countries" in str(cs.clean(early))
 
 
+def test_a_saved_setting_is_shown_by_every_stage_until_it_is_taken_back(work, capsys):
+    cs.clean(cs.Config(work=work, min_sharpness=1, epochs=3))
+    for stage in (cs.download, cs.clean, cs.split, cs.probe, cs.evaluate):
+        summary = stage(cs.Config(work=work))
+        assert "min_sharpness=1.0" in str(summary)
+        assert "epochs=3" in summary.html()
+    assert main(["clean", "--work", str(work), "--reset", "min-sharpness", "epochs"]) == 0
+    assert "min_sharpness" not in capsys.readouterr().out
+    assert (cs.Config(work=work).min_sharpness, cs.Config(work=work).epochs) == (25, 0)
+
+
+def test_a_named_run_starts_from_its_presets_settings_and_changes_none_of_them(work):
+    cs.clean(cs.Config(work=work, name="a", epochs=2, regions=True))
+    cs.clean(cs.Config(work=work, name="b", preset="classic"))
+    cs.clean(cs.Config(work=work, lr=0.5))
+    plain, a, b = (cs.Config(work=work, name=name) for name in ("", "a", "b"))
+    assert (plain.preset, plain.epochs, plain.regions, plain.lr) == ("fast", 0, False, 0.5)
+    assert (a.preset, a.epochs, a.regions, a.lr) == ("fast", 2, True, 1e-3)
+    assert (b.preset, b.epochs, b.min_images) == ("classic", 8, 10)
+
+
 def test_classic_is_the_textbook_recipe_at_any_size():
     for photos in (100, 100_000):
         c = cs.Config(preset="classic").sized(photos)
         assert (c.probe_epochs, c.probe_lr, c.epochs, c.batch_size, c.lr, c.head_lr) == (3, 1e-3, 8, 64, 2e-5, 1e-4)
         assert (c.optimizer, c.balance, c.crop, c.keep_patches, c.views) == ("adamw", "sampler", 0.5, 1, 1)
+        assert (c.learn_small, c.jitter, c.blend, c.warmup) == (False, 0.1, 1, 0)
 
 
 def test_automatic_settings_follow_the_size_unless_given():

@@ -21,6 +21,12 @@ from countrysense.data import countries
         "NA": ["NA", "Namibia"],
         "NE": ["Niger"],
         "NG": ["Nigeria"],
+        "DE": ["Deutschland"],
+        "ES": ["España", "espana"],
+        "FI": ["Suomi"],
+        "CH": ["Schweiz", "Suisse", "Svizzera"],
+        "JP": ["日本"],
+        "UA": ["Україна"],
     }.items(),
 )
 def test_spellings(code, spellings):
@@ -38,6 +44,11 @@ def test_an_unknown_name_stays_as_typed():
     typed = ["Estonai", "Austrlia", "Korea", "Europe", "Middle Earth", "日本語", "中文"]
     assert countries.classes(typed) == {name: name for name in typed}
     assert set(countries.classes(["Middle Earth", "middle_earth"]).values()) == {"Middle Earth"}
+
+
+def test_numbers_stay_apart():
+    typed = ["1_12", "11_2", "15", "1.5", "3", "-3"]
+    assert countries.classes(typed) == {name: name for name in typed}
 
 
 def test_neighbours_stand_together():

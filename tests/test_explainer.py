@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from axe_playwright_python.sync_playwright import Axe
+from countrysense.model.head import Classifier
 from helpers import ROOT, put, saved, scene
 from PIL import ImageFilter
 from playwright.sync_api import expect
@@ -14,7 +15,6 @@ import countrysense as cs
 from countrysense import config
 from countrysense.data import thumbs
 from countrysense.model import backbone
-from countrysense.model.head import Classifier
 from explainer import build
 
 RUN = json.loads((ROOT / "explainer/data/run.json").read_bytes())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT
+from PIL import Image
 
 import countrysense as cs
 
@@ -65,3 +66,38 @@ def test_a_work_folder_trains_nothing_and_scores_the_same(expected, preset):
 def test_an_interrupted_run_resumes(expected, capsys):
     cs.finetune(cs.Config(work="work", preset="best"))
     assert "Resuming phase 2 at step 3" in capsys.readouterr().err
+
+
+def test_a_model_gains_the_check_from_its_work_folder_or_says_once_that_it_lacks_it(expected, capsys, no_training):
+    odd = Image.new("RGB", (224, 224), "magenta")
+    shutil.copytree("work/fast/model", "alone")
+    assert {result.reason for result in cs.load("alone").predict([odd, odd])} == {"uncertified"}
+    assert capsys.readouterr().err.count("cannot tell when a photo is unlike") == 1
+    before = stored()
+    assert cs.load("work").predict(odd).reason == "unfamiliar"
+    assert stored() == before
+    shutil.move("work/fast/model", "upgraded")
+    shutil.rmtree("work")
+    assert cs.load("upgraded").predict(odd).reason == "unfamiliar"
+
+
+def test_the_model_before_comes_back_with_its_results(expected, no_training):
+    results = Path("work/fast/model-previous/results/metrics.json").read_bytes()
+    cs.finetune(cs.Config(work="work", epochs=1))
+    assert Path("work/fast/metrics.json").read_bytes() == results
+    assert_predicts_the_same(expected, "fast/model-previous", "work/fast/model")
+    assert len(cs.compare(cs.Config(work="work")).metrics) == 3
+    assert not list(Path("work").rglob("*.kept-*"))
+
+
+def test_the_merged_split_stays_until_it_is_reset(expected):
+    assert "resplit=True" in str(cs.split(cs.Config(work="work")))
+    photos = cs.split(cs.Config(work="work", reset="resplit")).photos
+    assert photos.path.str.startswith("test/").equals(photos.split == "test")
+
+
+def test_a_lost_settings_file_asks_for_the_source_and_takes_the_true_one(expected):
+    Path("work/countrysense.json").unlink()
+    with pytest.raises(cs.UserError, match="Give its source"):
+        cs.download(cs.Config(work="work"))
+    assert len(cs.download(cs.Config("photos", work="work")).photos) == 65

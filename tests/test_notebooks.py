@@ -1,12 +1,13 @@
 """Every notebook in a real kernel. For Colab, a stand-in for `google.colab` is the only fake: pip is real."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
-from unittest.mock import Mock
 
 import nbclient
 import nbformat
@@ -15,16 +16,18 @@ from helpers import ROOT
 
 import countrysense as cs
 from countrysense import notebook
+from countrysense.runtime.hardware import gpu_works
 
+pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 COLAB = """
 import os, pathlib, sys, sysconfig, types, venv
 def mount(path):
     if {declined}:
-        raise RuntimeError("declined")
+        raise RuntimeError("credential propagation was unsuccessful")
     os.path.exists(path) or os.symlink({drive!r}, path)
 colab = sys.modules["google.colab"] = types.ModuleType("google.colab")
-colab.drive = types.SimpleNamespace(mount=mount, flush_and_unmount=lambda: print("flushed"))
+colab.drive = types.SimpleNamespace(mount=mount, flush_and_unmount=lambda timeout_ms: print("flushed"))
 colab.files = types.SimpleNamespace(upload=lambda: {{name: pathlib.Path(name).read_bytes() for name in {uploads!r}}})
 # pip installs into an environment of this runtime's own, which sees the dependencies in ours.
 venv.create("env", symlinks=True)
@@ -40,9 +43,7 @@ def execute(name, folder, before="", cells=None, **form):
     book.cells = book.cells[:cells]
     for cell in book.cells:
         for field, value in form.items():
-            cell.source = cell.source.replace(
-                f'\n{field} = "{"as saved" * (field == "preset")}"', f"\n{field} = {value!r}"
-            )
+            cell.source = re.sub(rf"(?m)^{field} = .*?(?=  # @param)", lambda _: f"{field} = {value!r}", cell.source)  # noqa: B023
     book.cells = [nbformat.v4.new_code_cell(before), *book.cells, nbformat.v4.new_code_cell("print(cs.__file__)")]
     Path(folder).mkdir(exist_ok=True)
     nbclient.NotebookClient(book, timeout=600, resources={"metadata": {"path": str(folder)}}).execute()
@@ -52,7 +53,7 @@ def execute(name, folder, before="", cells=None, **form):
 
 
 def more(quick):
-    return ", ".join(f"{name}={value!r}" for name, value in quick.items() if name != "source")
+    return ", ".join(f"{name}={value!r}" for name, value in quick.items() if name not in ("source", "device"))
 
 
 @pytest.fixture(scope="module")
@@ -79,10 +80,13 @@ def test_01_to_09_in_order_with_settings_typed_once(quick, tmp_path):
         form = {"source": quick["source"], "preset": "classic", "more": more(quick) + ", epochs=2, min_region_images=9"}
         shown = execute(path.name, tmp_path, **(form if path.name < "02" else {}))
         assert "data:image/" in shown or "image/png" in shown, path.name
-        assert ("Change runtime type" in shown) == (path.name[:2] not in ("01", "02", "07")), path.name
+        will_train = path.name[:2] in ("03", "04", "05", "09")
+        assert ("Change runtime type" in shown) == (will_train and not gpu_works()), path.name
         assert "preset='classic'" in shown
     assert "'region': 'Hills'" in shown
     assert not (tmp_path / "countrysense-work/fast").exists()
+    assert not cs.Config(work="countrysense-work").regions
+    assert not json.loads(Path("countrysense-work/classic/metrics.json").read_bytes())["settings"]["regions"]
 
 
 def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout, quick, tmp_path):
@@ -103,9 +107,14 @@ def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout,
     assert (drive / "MyDrive/CountrySense/countrysense-work/fast/report.html").exists()
 
 
+def test_a_failed_mount_stops_with_its_cause_and_the_remedy():
+    with pytest.raises(nbclient.exceptions.CellExecutionError, match="propagation was unsuccessful.*tick every box"):
+        execute("00", "runtime", COLAB.format(declined=True, drive="", uploads=[]))
+
+
 def test_on_colab_without_drive_from_a_git_url(checkout, quick):
     colab = COLAB.format(declined=True, drive="", uploads=[])
-    shown = execute("06", "runtime", colab, package=checkout.as_uri(), source="demo", more=more(quick))
+    shown = execute("06", "runtime", colab, package=checkout.as_uri(), use_drive=False, source="demo", more=more(quick))
     assert "No Drive" in shown
     assert "drawn scenes" in shown
     assert "site-packages/countrysense/__init__.py" in shown
@@ -114,7 +123,8 @@ def test_on_colab_without_drive_from_a_git_url(checkout, quick):
 
 def test_a_bare_name_is_never_looked_up_in_an_index():
     with pytest.raises(nbclient.exceptions.CellExecutionError, match="No copy of CountrySense"):
-        execute("01", "runtime", COLAB.format(declined=True, drive="", uploads=[]), package="countrysense")
+        colab = COLAB.format(declined=True, drive="", uploads=[])
+        execute("01", "runtime", colab, package="countrysense", use_drive=False)
 
 
 def test_a_built_wheel_runs_the_main_job(checkout, tiny):
@@ -145,9 +155,3 @@ def test_forms_take_paths_and_countries_as_people_type_them(scenes, tmp_path):
         cfg = notebook.settings(tmp_path / "home", '"my work"', source=" 'my photos' ", keep_countries=typed)
         assert cs.clean(cfg).photos.query("reason == ''").country.nunique() == count
     assert cfg.work == str(tmp_path / "home/my work")
-
-
-def test_work_outside_drive_is_not_called_saved(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "google.colab", Mock())
-    notebook.finish(tmp_path / "drive/MyDrive/CountrySense", cs.Config(work=tmp_path / "work"))
-    assert "goes when this runtime does" in capsys.readouterr().out

@@ -1,7 +1,10 @@
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 import countrysense as cs
 from countrysense import notebook
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_game_keeps_score(browser, trained):
@@ -14,8 +17,16 @@ def test_the_game_keeps_score(browser, trained):
     assert page.locator("output").inner_text() == f"You 3, the model {model}"
 
 
-def test_the_report_fits_a_phone_and_is_accessible(browser, trained):
-    page = browser.new_page(viewport={"width": 360, "height": 700})
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_report_fits_a_phone_and_is_accessible(browser, trained, scheme):
+    page = browser.new_page(viewport={"width": 360, "height": 700}, color_scheme=scheme)
     page.goto((trained / "fast/report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    shrunk = page.locator("img.chart").evaluate_all(
+        "all => all.map(chart => chart.width / chart.getAttribute('width'))"
+    )
+    assert len(shrunk) == 4
+    assert min(shrunk) > 0.6  # so 10-point text is 8 px or more
+    is_dark = page.evaluate("getComputedStyle(document.body).backgroundColor") != "rgb(255, 255, 255)"
+    assert is_dark == (scheme == "dark")
     assert [v["id"] for v in Axe().run(page).response["violations"] if v["impact"] in ("serious", "critical")] == []

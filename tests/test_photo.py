@@ -4,10 +4,10 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import difference, saved, scene
+from helpers import difference, saved, scene, with_gps
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 from countrysense.data import photo, thumbs
 
@@ -127,3 +127,69 @@ def test_a_callers_image_is_left_as_it_was():
     image = Image.open(io.BytesIO(saved(CLEAN.resize((1600, 896)))))
     assert photo.read_photo(image)[0].size == (400, 224)
     assert image.size == (1600, 896)
+
+
+def reason(data):
+    return thumbs.measure(data, 224)[1][0]
+
+
+def test_a_heic_is_read_and_not_its_preview():
+    image, size = photo.read_photo(saved(CLEAN.resize((1200, 672)), "HEIF", thumbnails=[512]))
+    assert (size, image.size) == ((1200, 672), (400, 224))
+    assert difference(image, CLEAN) < 4
+
+
+def test_a_good_picture_survives_bad_metadata_and_a_trailer():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("notes", "x" * 1_100_000, zip=True)
+    for data in (
+        saved(CLEAN, dpi=(72, 72), exif=b"Exif\0\0\0\x08\0\x01\x01\x12\0\x03"),
+        saved(CLEAN, "PNG", pnginfo=notes),
+        saved(CLEAN)[:-2] + b"\0\0\xff\x19trailer" * 99,
+        saved(CLEAN) + bytes(5000),
+    ):
+        assert difference(read(data), CLEAN) < 4
+
+
+@given(st.floats(0.05, 0.95), st.sampled_from([b"\xff\xd9", bytes(60_000)]), st.sampled_from([0, 4]))
+def test_a_half_written_jpeg_is_corrupt(share, ending, restarts):
+    data = saved(CLEAN, restart_marker_blocks=restarts)
+    assert reason(data[: int(share * len(data))] + ending) == "corrupt"
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 4}, {"optimize": True}])
+def test_a_picture_that_really_ends_in_grey_is_whole(options):
+    image = CLEAN.resize((1200, 672))
+    image.paste((128, 128, 128), (0, 300, 1200, 672))
+    assert reason(saved(image, **options)) == ""
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_cut_or_half_written_heif_is_corrupt(kind):
+    data = saved(CLEAN.resize((1200, 672)), kind, tile_size=256)
+    half = data[: len(data) // 2]
+    assert [reason(data), reason(half), reason(half.ljust(len(data), b"\0"))] == ["", "corrupt", "corrupt"]
+
+
+def test_an_hdr_heif_is_refused_by_name():
+    options = {"save_nclx_profile": True, "color_primaries": 9, "matrix_coefficients": 9}
+    assert reason(saved(CLEAN, "HEIF", transfer_characteristics=13, **options)) == ""
+    with pytest.raises(photo.BadPhoto, match="HDR"):
+        read(saved(CLEAN, "HEIF", transfer_characteristics=16, **options))
+
+
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"exif": b"Exif\0\0"}])
+def test_a_webp_is_measured_before_it_is_opened(options, monkeypatch):
+    data = saved(CLEAN, "WEBP", **options)
+    monkeypatch.setattr(photo, "MAX_MEMORY", 400 * 224 * 16)
+    monkeypatch.delattr(Image, "open")
+    with pytest.raises(photo.BadPhoto, match="over 2 GB") as caught:
+        read(data)
+    assert caught.value.value == 400 * 224
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF"])
+def test_gps_is_read(kind):
+    assert photo.position(with_gps(CLEAN, -33.45, -70.66, kind)) == pytest.approx((-33.45, -70.66))
+    assert photo.position(with_gps(CLEAN, 0, 0, kind)) is None
+    assert photo.position(saved(CLEAN, kind)) is None

@@ -7,8 +7,9 @@ from sklearn import metrics as sk
 
 import countrysense as cs
 from countrysense import unknown
-from countrysense.model import trust
-from countrysense.results import metrics
+from countrysense.predict import calibration
+from countrysense.predict.decide import Decision
+from countrysense.report import metrics
 
 
 def outputs(rng, count, classes=10, sharpness=3.0):
@@ -24,7 +25,7 @@ def test_metrics_equal_scikit_learns(seed, count, classes):
     ours, guess, labels = metrics.score(logits, truth), logits.argmax(1), list(range(classes))
     assert ours["top1"] == pytest.approx(sk.accuracy_score(truth, guess))
     assert ours["top5"] == pytest.approx(sk.top_k_accuracy_score(truth, logits, k=5, labels=labels))
-    assert ours["macro_f1"] == pytest.approx(sk.f1_score(truth, guess, average="macro"))
+    assert ours["macro_f1"] == pytest.approx(sk.f1_score(truth, guess, labels=np.unique(truth), average="macro"))
     matrix = metrics.confusion(truth, guess, classes)
     assert (matrix == sk.confusion_matrix(truth, guess, labels=labels)).all()
     table = metrics.per_country(matrix, labels).sort_index().fillna(0)
@@ -42,56 +43,77 @@ def test_a_perfect_score_on_few_photos_still_has_a_margin():
 
 def test_the_temperature_undoes_overconfidence():
     logits, truth = outputs(np.random.default_rng(0), 5000)
-    temperature = trust.fit_temperature(2.5 * logits, truth)
+    temperature = calibration.fit_temperature(2.5 * logits, truth)
     assert temperature == pytest.approx(2.5, rel=0.05)
     right = logits.argmax(1) == truth
-    assert trust.calibration_error(trust.top_probability(2.5 * logits), right) > 0.1
-    assert trust.calibration_error(trust.top_probability(2.5 * logits / temperature), right) < 0.03
+    assert calibration.calibration_error(calibration.top_probability(2.5 * logits), right) > 0.1
+    assert calibration.calibration_error(calibration.top_probability(2.5 * logits / temperature), right) < 0.03
 
 
 def test_a_few_lucky_photos_do_not_promise_certainty():
     logits = 3 * np.eye(4)
-    assert trust.top_probability(logits / trust.fit_temperature(logits, np.arange(4))).max() < 0.9
+    assert calibration.top_probability(logits / calibration.fit_temperature(logits, np.arange(4))).max() < 0.9
 
 
-@pytest.mark.parametrize("overconfidence", [1, 3])
-def test_the_promise_holds_over_random_draws(overconfidence):
+def record_of(logits, truth):
+    top = calibration.top_probability(logits).tolist()
+    return calibration.Record(top, top, (logits.argmax(1) == truth).tolist())
+
+
+@pytest.mark.parametrize(("overconfidence", "photos"), [(1, 1700), (3, 1700), (1, 400), (0.5, 400)])
+def test_the_promise_holds_over_random_draws(overconfidence, photos):
     rng = np.random.default_rng(0)
     logits, truth = outputs(rng, 40_000)
-    chances, role = softmax(overconfidence * logits, axis=1), np.array(["tune", "certify"] * 1700)
-    score, wrong, broken, answered, covered = chances.max(1), logits.argmax(1) != truth, [], [], []
-    for _ in range(200):
-        rows = rng.choice(len(truth), 3400, replace=False)
-        record = trust.record(score[rows], chances[rows], truth[rows], role)
-        given = score >= (threshold := record.threshold(0.1) or 2)
+    score, wrong = calibration.top_probability(overconfidence * logits), logits.argmax(1) != truth
+    broken, answered = [], []
+    for _ in range(300):
+        rows = rng.choice(len(truth), photos, replace=False)
+        given = score >= record_of(overconfidence * logits[rows], truth[rows]).threshold(0.1)
         broken.append(given.any() and wrong[given].mean() > 0.1)
         answered.append(given.mean())
-        covered.append(
-            trust.short_list(chances[~given], record.floor(threshold))[np.arange((~given).sum()), truth[~given]].mean()
-        )
     assert np.mean(broken) <= 0.1
-    assert np.mean(covered) == pytest.approx(0.9, abs=0.015)
-    assert np.mean(answered) > 0.2  # knowing every label, 0.33 could be answered
+    if (overconfidence, photos) == (1, 1700):
+        assert np.mean(answered) > 0.25  # knowing every label, 0.33 could be answered
+
+
+def test_a_short_list_holds_the_truth_nine_times_in_ten():
+    logits, truth = outputs(np.random.default_rng(0), 4000)
+    lists = [Decision([], chances, "unsure").short_list for chances in softmax(logits, axis=1)]
+    assert 0.9 <= np.mean([country in own for country, own in zip(truth, lists, strict=True)]) < 0.97
 
 
 def test_22_right_answers_are_the_fewest_that_certify_a_tenth():
-    tune = [[0.9, 0.9, 0.9]] * 5
-    assert trust.Record(tune, [[0.95, 1]] * 21).threshold(0.1) is None
-    assert trust.Record(tune, [[0.95, 1]] * 22).threshold(0.1) == 0.9
+    few, enough = (calibration.Record([0.9] * count, [0.9] * count, [True] * count) for count in (21, 22))
+    assert (few.threshold(0.1), few.smallest_budget(), enough.threshold(0.1)) == (np.inf, 0.11, 0.9)
 
 
-def test_unseen_countries_choose_the_score_only_on_clear_evidence():
+@given(st.integers(0, 999), st.integers(5, 600))
+def test_a_stricter_budget_never_answers_more_and_the_smallest_is_true(seed, photos):
+    record = record_of(*outputs(np.random.default_rng(seed), photos))
+    thresholds = [record.threshold(percent / 100) for percent in range(1, 100)]
+    assert thresholds == sorted(thresholds, reverse=True)
+    certifiable = [percent / 100 for percent, threshold in enumerate(thresholds, 1) if threshold < np.inf]
+    assert record.smallest_budget() == min(certifiable, default=None)
+
+
+def test_the_estimate_of_more_photos_is_about_right():
     rng = np.random.default_rng(0)
-    truth = rng.integers(10, size=200)
-    known = 2 * np.eye(10)[truth] + 0.2 * rng.normal(size=(200, 10))
-    assert trust.choose_score(known, truth, 3 * rng.normal(size=(200, 10))) == "top_share"
-    assert trust.choose_score(known, truth, 3 * rng.normal(size=(5, 10))) == "top_probability"
-    assert trust.choose_score(known, truth, known / 2) == "top_probability"
+    small = [record_of(*outputs(rng, 60)) for _ in range(60)]
+    times = [record.growth_needed(0.1) for record in small if record.threshold(0.1) == np.inf]
+    grown = [record_of(*outputs(rng, round(60 * factor))) for factor in times if factor]
+    assert len(grown) > 30
+    assert np.mean([record.threshold(0.1) < np.inf for record in grown]) > 0.4
 
 
-def test_small_countries_choose_or_report_never_both(trained):
-    (chooser,) = cs.load(trained).model.card.about["score_chosen_with"]
-    assert cs.evaluate(cs.Config(work=trained)).metrics["unseen_photos"] == {"Andorra": 9, "Malta": 4}[chooser]
+def test_small_countries_count_against_the_budget_and_are_reported_apart(work, tiny):
+    cs.finetune(cs.Config(work=work, name="without", learn_small=False, epochs=1))
+    learnt, without = (cs.load(work / run).info for run in ("fast", "without"))
+    assert (learnt.labels.small, without.labels.small) == (2, 0)
+    val = cs.split(cs.Config(work=work)).made.query("split == 'val'")
+    assert len(without.judge.record.right) == val.group.nunique() > val.query("not small").group.nunique()
+    assert not without.judge.record.right[-1]
+    metrics = cs.evaluate(cs.Config(work=work)).metrics
+    assert (metrics["photos"], metrics["countries"], metrics["small"]["photos"]) == (16, 4, 1)
 
 
 def test_a_cascade_shares_the_error_rate():
@@ -103,4 +125,5 @@ def test_a_cascade_shares_the_error_rate():
 
 
 def test_no_threshold_admits_what_is_no_street():
-    assert trust.Record([[-1, 0.9, 0.9]] + [[0.9, 0.9, 0.9]] * 5, [[0.95, 1]] * 99).threshold(0.1) == 0
+    assert calibration.Record([-1] + [0.9] * 99, [0.9] * 100, [True] * 100).threshold(0.5) == 0.9
+    assert calibration.Record([-1] * 99, [0.9] * 99, [True] * 99).threshold(0.5) == np.inf

@@ -1,121 +1,206 @@
-"""The real download clients, against loopback servers."""
+"""Tables, GPS and zips as sources."""
 
-import io
-import json
-import re
+import os
 import shutil
 import zipfile
-from urllib.parse import parse_qs, unquote, urlsplit
+from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import rows, run, saved, scene, serve
+from helpers import put, rows, save_scenes, saved, scene, snapshot, with_gps
+from hypothesis import given
+from hypothesis import strategies as st
 
-JSON = {"Content-Type": "application/json"}
+import countrysense as cs
+from countrysense.data import archives, borders, sources, tables
 
-
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as pack:
-        for name, image in files.items():
-            pack.writestr(name, saved(image))
-    return buffer.getvalue()
-
-
-def test_kaggle_is_fetched_once_and_keeps_estonia():
-    sizes = {"Latvia": range(4), "United States": range(4, 8), "Estonia": range(8, 11), "Aland": range(11, 14)}
-    archive = zipped(
-        {f"compressed_dataset/{c}/canvas_{i}.jpg": scene("Aridia", i) for c, seeds in sizes.items() for i in seeds}
-    )
-    env = {"KAGGLE_API_ENVIRONMENT": "TEST", "KAGGLEHUB_CACHE": "kaggle"}
-
-    def kaggle(request):
-        if request.path.endswith("/GetDataset"):
-            assert json.loads(request.body)["datasetSlug"] == "geolocation-geoguessr-images-50k"
-            return 200, b'{"currentVersionNumber": 1}', JSON
-        return (200, archive, {"Content-Type": "application/zip"}) if "Download" in request.path else (404, b"", {})
-
-    with serve(lambda _: (503, b"", {}), 7777):
-        assert "The download from Kaggle failed" in run("download", status=2, **env)[1]
-    with serve(kaggle, 7777):
-        assert "14 photos in 4 countries" in run("download", **env)[0]
-    shutil.rmtree("kaggle")
-    run("clean", "--min-images", 4, **env)
-    assert {row["path"].split("/")[0] for row in rows("countrysense-work/clean/kept.csv")} == {
-        "Latvia",
-        "United States",
-        "Estonia",
-    }
-
-
-class Hub:
-    """OpenStreetView-5M's layout, with 3 archives of 20 photos in drives of 2."""
-
-    def __init__(self):
-        self.files, self.sent, self.broken = {}, [], None
-        lines = ["id,latitude,longitude,country,region,unique_region,sequence,creator_id"]
-        for a in range(3):
-            numbers = range(20 * a, 20 * a + 20)
-            self.files[f"images/train/{a:02}.zip"] = zipped({f"{a:02}/00{i}.jpg": scene("Aridia", i) for i in numbers})
-            for i in numbers:
-                country, region = [("NA", "../Karas"), ("EE", '"Võru, maakond"')][i // 2 % 2]
-                lines.append(f"00{i},1,2,{country},{region},x,drive-{i // 2},7")
-        self.files["train.csv"] = "\n".join(lines).encode()
-
-    def entry(self, path):
-        return {
-            "type": "file" if path in self.files else "directory",
-            "path": path,
-            "oid": "0",
-            "size": len(self.files.get(path, "")),
-        }
-
-    def __call__(self, request):
-        path = unquote(urlsplit(request.path).path)
-        if name := path.partition("/resolve/main/")[2]:
-            first, last = map(int, re.findall(r"\d+", request.headers["Range"]))
-            if name == self.broken and first == 0 and "train.csv" in [sent for sent, _ in self.sent]:
-                return 403, b"", {}
-            self.sent.append((name, first))
-            return 206, self.files[name][first : last + 1], {}
-        if "/paths-info/" in path:
-            found = [self.entry(name) for name in parse_qs(request.body.decode())["paths"]]
-        elif "/tree/main" in path:
-            top = path.partition("/tree/main")[2].strip("/")
-            names = [*self.files, "images", "images/train"]
-            found = [self.entry(name) for name in names if name.rpartition("/")[0] == top]
-        else:
-            found = {"id": "osv5m/osv5m", "sha": "0" * 40}
-        return 200, json.dumps(found).encode(), JSON
+PLAIN = "file,country\n007.jpg,NA\nõun.jpg,Estonia\n"
+PLACED = "IMG_ID,LAT,lng\n007,-22.56,17.08\nõun,59.437,24.745\n"
 
 
 @pytest.fixture
-def hub():
-    with serve(server := Hub()) as url:
-        yield server, {"HF_ENDPOINT": url, "HF_HOME": "hf", "COUNTRYSENSE_CACHE": "cache"}
+def flat():
+    put("set/007.jpg", scene("Aridia", 0))
+    put("set/õun.jpg", scene("Borealia", 0))
 
 
-def test_osv5m_resumes_and_keeps_a_drive_on_one_side(hub, tmp_path):
-    server, env = hub
-    (tmp_path / "cache/osv5m").mkdir(parents=True)
-    (tmp_path / "cache/osv5m/train.csv").write_bytes(server.files["train.csv"][:500])
-    arguments = ("split", "osv5m", "--photos", 36, "--min-images", 5, "--twin-similarity", 1)
-    server.broken = "images/train/01.zip"
-    _, err = run(*arguments, status=2, **env)
-    assert err.index("36 photos (1 MB)") < err.index("CC BY-SA 4.0") < err.index("it resumes")
-    assert ("train.csv", 500) in server.sent
-    first = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*~*.jpg")}
-    assert len(first) == 20
-
-    server.broken, server.sent = None, []
-    run(*arguments, **env)
-    assert {name for name, _ in server.sent} == {"images/train/00.zip", "images/train/01.zip"}
-    assert first == {path: path.stat().st_mtime_ns for path in first}
-    split = rows("countrysense-work/split.csv")
-    assert (len(split), {row["country"] for row in split}) == (36, {"Namibia", "Estonia"})
-    assert len({(row["path"].split("~")[0], row["split"]) for row in split}) == 18
-    assert {row["path"].split("/")[1] for row in split} == {"-Karas", "Võru%2C maakond"}
+def read(text, name="set/labels.csv"):
+    return sources.read(put(name, text if isinstance(text, bytes) else text.encode())).photos
 
 
-def test_osv5m_by_archives_credits_its_source(hub):
-    out, _ = run("download", "osv5m", "--archives", 1, **hub[1])
-    assert "20 photos in 2 countries" in out
-    assert "Astruc" in out
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        PLACED,
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("cp1252"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.replace("\n", "\r"),
+        "My photos, 2024\n\nsep=;\n" + PLACED.replace(",", ";").replace(".", ",") + ";;\n\n",
+        'File name , Latitude (°), Longitude (°)\n7.0,"-22,56","17,08"\n\nÕUN.JPG, 59°26′13″N, 24.745 E\n',
+        "id,latitude,longitude,country,region,unique_region,sequence\n7,1,1,NA,,,\nõun,2,2,EE,,,\n",
+        "id,filename,label\n1,C:\\Users\\me\\007.jpg,namibia\n2,./õun.jpg,Eesti\n2,õun.jpg,EE\n",
+    ],
+)
+def test_a_table_as_any_spreadsheet_saves_it(flat, text):
+    photos = read(text)
+    assert photos[["path", "country", "problem"]].values.tolist() == [
+        ["007.jpg", "Namibia", ""],
+        ["õun.jpg", "Estonia", ""],
+    ]
+    assert sources.read(Path("set")).photos.equals(photos)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("007.jpg,NA\n", "no header"),
+        ("file,lat\n007.jpg,1\n", "no header"),
+        ("file,lat,lon\n007.jpg,59,4,24,7\n", "line 2: 5 cells under a header of 3"),
+        ("file,country,Country\n007.jpg,EE,LV\n", "both give the country"),
+        ("file,lat,latitude,lon\n007.jpg,1,2,3\n", "both give the lat"),
+        ("file,country,split\n007.jpg,EE,holdout\n", "line 2: the split must be"),
+        ("id,country\n5.46315E+14,EE\n", "has rounded the id"),
+        ("file,country\nx.jpg,EE\n", "None of the photos"),
+        ("file,country\ntwice.jpg,EE\n", "could be a/twice.jpg or b/twice.jpg"),
+        ("file,lat,lon\n" + "007.jpg,139.7,35.7\n" * 3, "swapped"),
+        ('file,country\n"007.jpg,EE\n' + "õun.jpg,EE\n" * 3, "never closed"),
+    ],
+)
+def test_an_ambiguous_table_gets_its_cause_named(flat, text, cause):
+    for folder in "ab":
+        put(f"set/{folder}/twice.jpg", scene("Aridia", 1))
+    with pytest.raises(cs.UserError, match=cause):
+        read(text)
+
+
+@given(st.floats(-89, 89), st.sampled_from(["{:.6f}", "{:.6f}°", " {:+.6f} "]), st.sampled_from(".,"))
+def test_degrees_in_any_spelling(value, form, point):
+    assert tables.degrees(form.format(value).replace(".", point), "NS") == pytest.approx(value, abs=1e-6)
+    minutes, seconds = divmod(round(abs(value) * 3600), 60)
+    text = f"{minutes // 60}° {minutes % 60}' {seconds}\" {'NS'[value < 0]}"
+    assert tables.degrees(text, "NS") == pytest.approx(value, abs=1 / 3600)
+
+
+def test_a_bad_row_gets_a_row_in_the_report(flat):
+    save_scenes("set", "Palmera", range(4))
+    lines = "gone,1,1\n00,91,0\n01,,\n02,0,0\n03,59.4,24.7\n03,56.9,24.1\n"
+    put("set/labels.csv", (PLACED + lines).encode())
+    cs.clean(cs.Config("set", min_images=1)).html()
+    assert {row["path"]: row["reason"] for row in rows("countrysense-work/clean/report.csv")} == {
+        "gone": "missing",
+        "00.jpg": "bad_coordinates",
+        "01.jpg": "no_label",
+        "02.jpg": "no_country",
+        "03.jpg": "label_conflict",
+    }
+
+
+def test_two_tables_are_ambiguous_unless_they_are_parts(flat):
+    put("set/sample_submission.csv", b"a,b\n1,2\n")
+    put("set/train.csv", b"file,country\n007.jpg,NA\n")
+    put("set/test.csv", "file,country\nõun.jpg,EE\n".encode())
+    assert sources.read(Path("set")).photos.part.tolist() == ["train", "test"]
+    put("set/other.csv", PLAIN.encode())
+    with pytest.raises(cs.UserError, match="several tables"):
+        sources.read(Path("set"))
+
+
+def test_borders_are_real_ones_and_not_the_nearest_town():
+    places = {
+        "EE": (59.38, 28.15),  # Narva, across the river from Ivangorod
+        "RU": (59.37, 28.25),
+        "LS": (-29.5, 28.2),
+        "XK": (42.66, 21.16),
+        "FR": (48.58, 7.75),
+        "VN": (21.03, 105.85),
+        "IT": (45.43, 12.34),  # Venice, which lies off the coast
+        "FJ": (-16.8, -179.99),
+        "": (30, -40),
+    }
+    assert borders.country_at(*np.array(list(places.values())).T) == list(places)
+
+
+def located(quick, write):
+    """Two countries of twelve photos. The first two of each are 50 m apart."""
+    for land, (lat, lon) in {"Borealia": (58.5, 25.5), "Aridia": (24.123456, -102.654321)}.items():
+        for i in range(12):
+            write(f"{land}{i:02}.jpg", scene(land, i), lat + (0.00045 if i == 1 else 0.01 * i), lon)
+    return cs.Config(**quick | {"source": "set", "twin_similarity": 1})
+
+
+def test_gps_gives_the_countries_and_the_places_and_goes_no_further(quick):
+    cfg = located(quick, lambda name, *rest: put(f"set/DCIM/{name[-5]}/{name}", with_gps(*rest)))
+    put("set/DCIM/no-fix.jpg", scene("Palmera", 0))
+    photos = cs.split(cfg).photos
+    assert photos.country.value_counts().to_dict() == {"Estonia": 12, "Mexico": 12}
+    together = photos[photos.duplicated("group", keep=False)]
+    assert sorted(path[-6:-4] for path in together.path) == ["00", "00", "01", "01"]
+    assert rows("countrysense-work/clean/report.csv")[0]["reason"] == "no_label"
+    cs.evaluate(cfg)
+    for path in Path("countrysense-work/fast").rglob("*"):
+        assert path.is_dir() or b"102.654" not in path.read_bytes()
+    train = photos.query("split == 'train' and country == 'Mexico'").path.iloc[-1]
+    put("more/near.jpg", with_gps(scene("Aridia", 80), 24.123456 + 0.01 * int(train[-6:-4]), -102.654))
+    put("more/far.jpg", with_gps(scene("Aridia", 81), 25, -102))
+    assert cs.evaluate(cfg, on="more").photos.path.tolist() == ["far.jpg"]
+
+
+def test_a_corrected_label_redoes_what_depends_on_it(quick, capsys):
+    lines = ["file;country;group"]
+    cfg = located(quick, lambda name, image, *_: lines.append(f"{put(f'set/{name}', image).name};{name[:-6]};"))
+    lines[3:5] = [f"{line}drive" for line in lines[3:5]]
+    put("set/labels.csv", "\n".join(lines).encode())
+    assert cs.split(cfg).photos.group.value_counts().max() == 2
+    cs.finetune(cfg)
+    thumbs = snapshot("countrysense-work/thumbs")
+    put("set/labels.csv", "\n".join(lines).replace("00.jpg;Aridia", "00.jpg;Borealia").encode())
+    cs.finetune(cfg)
+    assert "1 photo with another label" in capsys.readouterr().err
+    assert [row["country"] for row in rows("countrysense-work/split.csv")].count("Borealia") == 13
+    assert snapshot("countrysense-work/thumbs") == thumbs
+
+
+def zipped(members, name="set.zip", **options):
+    with zipfile.ZipFile(name, "w", **options) as archive:
+        for member, data in members.items():
+            archive.writestr(member, data)
+    return Path(name)
+
+
+@pytest.mark.parametrize("table", [True, False])
+def test_a_zip_is_the_source_that_it_holds(flat, cache, table):
+    one, other = Path("set/007.jpg").read_bytes(), Path("set/õun.jpg").read_bytes()
+    members = {"top\\NA\\007.jpg": one, "top/Eesti/õun.jpg": other, "__MACOSX/top/._x.jpg": b""}
+    if table:
+        members = {"top/img/007.jpg": one, "top/img/õun.jpg": other, "top/labels.csv": PLACED}
+    cfg = cs.Config(zipped(members), min_images=1)
+    assert sorted(cs.clean(cfg).photos.country) == ["Estonia", "Namibia"]
+    shutil.rmtree(cache / "unpacked")
+    assert len(cs.clean(cfg).photos) == 2
+    assert not (cache / "unpacked").exists()  # a new runtime does not unpack it again
+
+
+@pytest.mark.parametrize("name", ["../up.jpg", "a/../../up.jpg", "/abs.jpg", "..\\up.jpg", "C:\\up.jpg"])
+def test_no_path_leaves_a_zips_folder(name, cache):
+    with pytest.raises(cs.UserError, match="would leave its folder"):
+        sources.read(zipped({"EE/a.jpg": b"", name: b""}))
+    assert not list(cache.rglob("up.jpg"))
+
+
+def test_a_table_in_a_zip_cannot_name_a_photo_outside_it(flat):
+    members = {"a.jpg": saved(scene("Aridia", 1)), "t.csv": f"file,country\na.jpg,EE\n{os.getcwd()}/set/007.jpg,LV\n"}
+    assert sorted(sources.read(zipped(members)).photos.problem) == ["", "missing"]
+
+
+def test_a_zip_past_the_limit_or_damaged_is_refused(monkeypatch):
+    path = zipped({"EE/a.jpg": bytes(5000)})
+    with monkeypatch.context() as patch, pytest.raises(cs.UserError, match="The limit is"):
+        patch.setattr(archives, "MAX_BYTES", 4999)
+        sources.read(path)
+    path.write_bytes(path.read_bytes().replace(bytes(100), b"x" * 100, 1))
+    with pytest.raises(cs.UserError, match="Cannot unpack EE/a.jpg"):
+        sources.read(path)
+    with pytest.raises(cs.UserError, match="not a zip"):
+        sources.read(put("cut.zip", path.read_bytes()[:99]))

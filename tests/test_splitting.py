@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import put, rows, scene
+from helpers import put, rows, save_scenes, scene
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,7 +19,7 @@ def table(groups_by_country):
         for _ in range(n)
     ]
     photos = pd.DataFrame(found, columns=["country", "group"])
-    return photos.assign(id=[f"{i:05}" for i in photos.index], path=photos.group)
+    return photos.assign(id=[f"{i:05}" for i in photos.index], path=photos.group, place="")
 
 
 @given(st.lists(st.lists(st.integers(1, 6), min_size=1, max_size=40), min_size=1, max_size=4), st.integers(0, 99))
@@ -48,7 +50,9 @@ def test_twins_join_but_a_chain_does_not_swallow_its_country():
     features[:150] = 0.01 * features[:150] + 8 * np.c_[np.cos(angle), np.sin(angle), np.zeros((150, 62))]
     features[301] = features[300] + 0.1 * features[301]
     photos = table([[1] * 200] * 2)
-    photos["group"] = splitting.find_groups(photos, splitting.find_twins(photos.country, features, 0.8))
+    photos["group"] = splitting.find_groups(
+        photos, splitting.find_twins(photos.country, features, 0.8, features.mean(0))
+    )
     assert photos.group[300] == photos.group[301] != photos.group[302]
     assert 10 < photos.group.value_counts().max() <= 30
     shares = pd.crosstab(photos.country, splitting.deal(photos, cs.Config()), normalize="index")
@@ -82,3 +86,54 @@ def test_a_tiny_country_trains_and_is_named(quick):
     cfg = cs.Config(**quick | {"source": "src"}, keep_countries=["NR"])
     assert "not fully tested: Nauru" in str(cs.split(cfg))
     assert cs.evaluate(cfg).metrics["countries"] == 3
+
+
+def official(parts):
+    for country, land in {"Estonia": "Borealia", "Mexico": "Aridia"}.items():
+        for part, seeds in parts.items():
+            save_scenes(f"src/{part}/{country}", land, seeds)
+
+
+def test_an_official_split_is_kept_and_validation_comes_from_training(quick):
+    official({"train": range(20), "test": range(20, 28)})
+    cfg = cs.Config(**quick | {"source": "src"}, max_images=20)
+    summary = cs.split(cfg)
+    sides = pd.crosstab(summary.photos.path.str.partition("/")[0], summary.photos.split)
+    assert sides.to_dict("index") == {
+        "test": {"test": 16, "train": 0, "val": 0},
+        "train": {"test": 0, "train": 36, "val": 4},
+    }
+    assert "own parts are kept: train, test. Taken from its training photos: val." in str(summary)
+    assert (cs.split(cs.Config(resplit=True)).photos.split == "test").sum() == 4
+
+
+def test_what_crosses_an_official_line_is_dropped_or_reported(quick):
+    official({"train": range(10), "val": range(10, 13), "test": range(13, 16)})
+    put("src/train/Estonia/copy.jpg", scene("Borealia", 13, 448))  # the better copy, but the test keeps its own
+    put("src/train/Mexico/twin.jpg", scene("Aridia", 14).crop((6, 0, 400, 220)))
+    summary = cs.evaluate(cs.Config(**quick | {"source": "src"}))
+    assert [(r["path"], r["duplicate_of"]) for r in rows("countrysense-work/clean/report.csv")] == [
+        ("train/Estonia/copy.jpg", "test/Estonia/13.jpg")
+    ]
+    assert {"train/Mexico/twin.jpg", "test/Mexico/14.jpg"} in [
+        {row["path"], row["twin_path"]} for row in rows("countrysense-work/twins.csv")
+    ]
+    assert summary.metrics["photos"] == 6
+    assert "own split leaks" in Path("countrysense-work/fast/report.html").read_text("utf-8")
+
+
+def test_a_country_that_only_the_official_test_has_is_not_learnt(quick):
+    official({"train": range(12), "test": range(12, 15)})
+    save_scenes("src/test/Peru", "Palmera", range(10))
+    cfg = cs.Config(**quick | {"source": "src"})
+    assert "not learnt: Peru" in str(cs.split(cfg))
+    metrics = cs.evaluate(cfg).metrics
+    assert (metrics["photos"], metrics["unseen_photos"]) == (6, 10)
+
+
+def test_small_countries_are_in_each_part_at_their_real_share(quick):
+    official({"": range(12)})
+    for number in range(20):
+        put(f"src/Tiny{number}/a.jpg", scene("Minoria", number))
+    small = cs.split(cs.Config(**quick | {"source": "src"})).made.query("small")
+    assert small.split.value_counts().to_dict() == {"train": 16, "val": 2, "test": 2}

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import flags, put, rows, run, save_scenes, scene, snapshot, weights
+from helpers import flags, put, rows, run, save_scenes, scene, snapshot
+from PIL import Image
 
 import countrysense as cs
 from countrysense.cli import main
@@ -13,16 +13,24 @@ from countrysense.cli import main
 
 def changed(work, **settings):
     before = snapshot(work)
-    cs.evaluate(cs.Config(work=work, **settings))
-    return {name.replace("fast/", "") for name, when in snapshot(work).items() if before.get(name) != when}
+    cs.finetune(cs.Config(work=work, **settings))
+    cs.evaluate(cs.Config(work=work))
+    names = {name.replace("fast/", "") for name, when in snapshot(work).items() if before.get(name) != when}
+    return {"probes" if name.startswith("probes") else name for name in names}
 
 
+@pytest.mark.slow
 def test_the_command_writes_every_result(quick):
     out, _ = run("run", *flags(quick))
-    assert re.search(r"zero-shot.*\n.*phase 1.*\n.*phase 2", out)
+    assert re.search(r"zero-shot.*\n.*phase 1.*\n.*best probe.*\n.*phase 2", out)
     results = Path("countrysense-work/fast")
     metrics = json.loads((results / "metrics.json").read_bytes())
-    assert 0.4 < metrics["top1"] <= metrics["top5"] == 1
+    predictions = [row for row in rows(results / "predictions.csv") if row["truth"] not in ("Malta", "Andorra")]
+    assert len(predictions) == metrics["photos"] == 16
+    assert metrics["top1"] > 0.4
+    everything = rows(results / "predictions.csv")
+    assert metrics["as_predicted"]["top1"] == sum(r["guess_1"] == r["truth"] for r in everything) / len(everything)
+    assert (metrics["settings"]["lr"], metrics["settings"]["epochs"]) == (1e-3, 5)
     assert [row["support"] for row in rows(results / "per_country.csv")] == ["4"] * 4
     assert {row["country"] for row in rows("countrysense-work/split.csv")} == {
         "Estonia",
@@ -30,7 +38,8 @@ def test_the_command_writes_every_result(quick):
         "Thailand",
         "Mexico",
     }
-    assert (results / "confusion.png").read_bytes()[1:4] == b"PNG"
+    for chart in ("confusion", "map", "curves", "calibration"):
+        assert Image.open(results / f"{chart}.png").width >= 1000
     assert set(re.findall(r'(?:src|href)="(.{5})', (results / "report.html").read_text("utf-8"))) == {"data:"}
 
 
@@ -41,12 +50,12 @@ def test_a_moved_work_folder_is_up_to_date(work):
 @pytest.mark.parametrize(
     ("settings", "redone", "spared"),
     [
-        ({"error_budget": 0.3}, "metrics.json", "probe.safetensors"),
-        ({"epochs": 2}, "model/model.json", "probe.safetensors"),
-        ({"probe_penalty": 1}, "probe.safetensors", "split.csv"),
+        ({"error_budget": 0.3}, "metrics.json", "probes"),
+        ({"epochs": 2}, "model/model.json", "probes"),
+        ({"probe_penalty": 1}, "probes", "split.csv"),
         ({"seed": 1}, "split.csv", "groups.json"),
         ({"max_images": 30}, "groups.json", "clean/scan.json"),
-        ({"min_sharpness": 1}, "clean/report.csv", "split.csv"),
+        ({"min_sharpness": 1}, "stamps/clean.json", "split.csv"),
     ],
 )
 def test_a_setting_redoes_what_depends_on_it_and_no_more(work, settings, redone, spared):
@@ -66,17 +75,7 @@ def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):
     assert not {"model/model.json", "groups.json"} & changed(work, backbone="net", group_backbone="net")
     config = Path("net/open_clip_config.json")
     config.write_text(config.read_text().replace("true", "false"))
-    assert {"model/model.json", "probe.safetensors", "groups.json"} <= changed(work)
-
-
-def test_the_model_before_is_kept(work):
-    first, figures = weights(work), (work / "fast/metrics.json").read_bytes()
-    cs.finetune(cs.Config(work=work, probe_penalty=1))
-    torch.testing.assert_close(weights(work, folder="model-previous"), first, rtol=0, atol=0)
-    assert not torch.equal(weights(work)["head.weight"], first["head.weight"])
-    assert (work / "fast/model-previous/results/metrics.json").read_bytes() == figures
-    assert not {"metrics.json", "report.html"} & {path.name for path in (work / "fast").iterdir()}
-    assert cs.load(cs.Config(work=work)).folder == work / "fast/model"
+    assert {"model/model.json", "probes", "groups.json"} <= changed(work)
 
 
 def test_a_work_folder_refuses_another_source(work):
@@ -120,7 +119,9 @@ def test_other_photos_are_scored_without_those_already_seen(work, scenes):
     save_scenes("more/Peru", "Aridia", range(60, 62))
     own = (work / "fast/metrics.json").read_bytes()
     summary = cs.evaluate(cs.Config(work=work), on="more")
-    assert (summary.metrics["photos"], summary.metrics["unseen_photos"]) == (5, 2)
+    assert (summary.metrics["photos"], summary.metrics["unseen_photos"], summary.metrics["countries"]) == (5, 2, 1)
+    top1 = summary.metrics["top1"]
+    assert summary.metrics["macro_f1"] == pytest.approx(2 * top1 / (1 + top1))  # Estonia's F1 alone
     assert re.search("cleaning drops 1. Left out .*: 1.", str(summary))
     assert "does not know them: Peru" in str(summary)
     cs.evaluate(cs.Config(work=work), on=shutil.copytree("more", "elsewhere/more"))
@@ -160,7 +161,8 @@ def test_names_stay_text_in_the_report(quick):
         (["run", "one"], "only one country, Estonia"),
         (["run", "one", "--work", "one"], "never written to"),
         (["run", "one", "--work", "one/Estonia"], "never written to"),
-        (["run", "mine/split.csv"], "If it is an archive, unpack it"),
+        (["run", "mine/photos.rar"], "Unpack another archive"),
+        (["run", "mine/split.csv"], "has no header that names"),
         (["run", "one", "--work", "mine"], "would be overwritten"),
         (["run", "--min-imges", "3"], "Did you mean '--min-images'"),
         (["run", "--epochs", "many"], "invalid int value"),
@@ -173,6 +175,12 @@ def test_names_stay_text_in_the_report(quick):
         (["evaluate", "--work", "wrok", "--on", "one"], "no trained model"),
         (["clean", "--work", "work", "--keep-countries", "Malta", "one"], "Put the source before"),
         (["clean", "--work", "work", "--keep-countries", "Andorra,Malat"], "no 'Malat'"),
+        *[([stage, "--work", "wrok"], "Did you mean 'work'") for stage in ("clean", "split", "evaluate", "compare")],
+        (["run", "--work", "work/fast"], "is a part of the work folder"),
+        (["run", "--work", "work", "--backbone", "ViT-B-16-SigLIP2"], "Choose from ViT-B-16,"),
+        (["run", "--work", "work", "--backbone", "mine"], "is not a folder with an open_clip_config.json"),
+        (["predict", "x.jpg", "--model", "work", "--only", "Estonai"], "Did you mean 'Estonia'"),
+        (["predict", "x.jpg", "--model", "work", "--csv", "mine/split.csv"], "is not a table of predictions"),
         (["predict", "x.jpg", "--model", "mine/split.csv"], "unpack it"),
         (["predict", "x.jpg", "--model", "empty"], "no trained model"),
         (["predict", "x.jpg", "--model", "work"], "No photo could be read"),
@@ -181,18 +189,37 @@ def test_names_stay_text_in_the_report(quick):
 def test_bad_input_gets_one_message_and_loses_nothing(work, capsys, arguments, message):
     Path("empty").mkdir()
     put("mine/split.csv", b"mine")
+    put("mine/photos.rar", b"mine")
     save_scenes("one/Estonia/North", "Borealia", [0])
     save_scenes("one/Estonia/South", "Borealia", [1])
     before = cs.Config(work=work), snapshot(work / "fast/model")
     assert main(arguments) == 2
-    (error,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Error")]
+    said = capsys.readouterr().err
+    (error,) = [line for line in said.splitlines() if line.startswith("Error")]
+    assert "Fetching" not in said
     assert message in error
     assert (cs.Config(work=work), snapshot(work / "fast/model")) == before
     assert not Path("countrysense-work").exists()
 
 
+@pytest.mark.slow
 def test_without_a_network_the_weights_are_one_message(scenes):
     _, err = run(
         "run", scenes, "--min-images", 10, status=2, HF_HUB_OFFLINE=1, HF_HUB_CACHE="none", COUNTRYSENSE_CACHE="new"
     )
     assert "Cannot get the weights of ViT-B-16" in err
+
+
+def test_a_checkpoint_that_will_not_load_is_the_named_cause(work, tiny):
+    (shutil.copytree(tiny, Path("net")) / "open_clip_model.safetensors").write_bytes(b"cut")
+    with pytest.raises(cs.UserError, match="checkpoint in .*net does not load") as caught:
+        cs.probe(cs.Config(work=work, backbone="net"))
+    assert "network" not in str(caught.value)
+
+
+def test_a_lost_settings_file_never_changes_the_source(work, quick, capsys):
+    (work / "countrysense.json").unlink()
+    assert len(cs.download(cs.Config(work=work)).photos) == 173
+    assert "has lost its countrysense.json" in capsys.readouterr().err
+    assert cs.Config(work=work).source == quick["source"]
+    assert "model/model.json" not in changed(work, **quick)
