@@ -42,7 +42,7 @@ def no_training(monkeypatch):
         pytest.fail("it trains")
 
     monkeypatch.setattr("countrysense.train.phase.train_phase", refuse)
-    monkeypatch.setattr("countrysense.train.probe.fit_probe", refuse)
+    monkeypatch.setattr("countrysense.steps.heads.save", refuse)
 
 
 @pytest.fixture(scope="session")

@@ -112,7 +112,7 @@ def test_any_model_folder_is_scored(work, scenes, no_training):
     shutil.copytree(work / "fast/model", "elsewhere/shared-model")
     assert cs.evaluate(cs.Config(work=work), model="elsewhere/shared-model").metrics == own
     shutil.rmtree(work)
-    summary = cs.evaluate(on=scenes, model="elsewhere/shared-model")
+    summary = cs.evaluate(cs.Config(twin_similarity=1, precision="float32"), on=scenes, model="elsewhere/shared-model")
     assert summary.metrics["photos"] == 16  # all the others are exact copies of what it has seen
     assert summary.metrics["top1"] == own["top1"]
     assert len(list(Path("countrysense-scores").rglob("report.html"))) == 1

@@ -85,7 +85,8 @@ def test_a_tiny_country_trains_and_is_named(quick):
             put(f"src/{country}/{seed}.jpg", scene("Aridia", seed))
     cfg = cs.Config(**quick | {"source": "src"}, keep_countries=["NR"])
     assert "not fully tested: Nauru" in str(cs.split(cfg))
-    assert cs.evaluate(cfg).metrics["countries"] == 3
+    assert cs.evaluate(cfg).metrics["countries"] == 2  # those with test photos
+    assert "Nauru" in cs.load(cfg).countries
 
 
 def official(parts):
@@ -111,7 +112,7 @@ def test_what_crosses_an_official_line_is_dropped_or_reported(quick):
     official({"train": range(10), "val": range(10, 13), "test": range(13, 16)})
     put("src/train/Estonia/copy.jpg", scene("Borealia", 13, 448))  # the better copy, but the test keeps its own
     put("src/train/Mexico/twin.jpg", scene("Aridia", 14).crop((6, 0, 400, 220)))
-    summary = cs.evaluate(cs.Config(**quick | {"source": "src"}))
+    summary = cs.evaluate(cs.Config(**quick | {"source": "src", "twin_similarity": 0.85}))
     assert [(r["path"], r["duplicate_of"]) for r in rows("countrysense-work/clean/report.csv")] == [
         ("train/Estonia/copy.jpg", "test/Estonia/13.jpg")
     ]

@@ -75,7 +75,7 @@ def test_a_changed_photo_or_backbone_retrains(work, scenes, tiny):
     assert not {"model/model.json", "groups.json"} & changed(work, backbone="net", group_backbone="net")
     config = Path("net/open_clip_config.json")
     config.write_text(config.read_text().replace("true", "false"))
-    assert {"model/model.json", "probes", "groups.json"} <= changed(work)
+    assert {"model/model.json", "probes", "stamps/groups.json"} <= changed(work)
 
 
 def test_a_work_folder_refuses_another_source(work):

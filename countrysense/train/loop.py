@@ -46,8 +46,7 @@ def fit(
 ) -> History:
     """Train the weights that require gradients, and leave in the network those that validated best."""
     optimizers = make_optimizers(network, cfg, hardware)
-    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-    full_rates = [group["lr"] for group in groups]
+    full_rates = [group["lr"] for group in groups_of(optimizers)]
     parameters = [p for p in (*network.head.parameters(), *network.tail.parameters()) if p.requires_grad]
     # float16 rounds small gradients to zero, so the loss is scaled up before backward() and they are scaled back.
     scaler = torch.amp.GradScaler(hardware.device.type, 2**10, enabled=hardware.dtype == torch.float16)
@@ -88,7 +87,7 @@ def fit(
             raise not_finite(phase, state.step)
         if not overflowed:
             rate = schedule(state.step, state.steps, cfg.warmup) if phase == 2 else 1
-            for group, full_rate in zip(groups, full_rates, strict=True):
+            for group, full_rate in zip(groups_of(optimizers), full_rates, strict=True):
                 group["lr"] = full_rate * rate
             for optimizer in optimizers:
                 optimizer.step()
@@ -125,6 +124,11 @@ def make_optimizers(network: Network, cfg: Settings, hardware: Hardware) -> list
     if not matrices:
         return [adamw]
     return [adamw, Muon(matrices, cfg.lr, cfg.weight_decay, hardware.dtype)]
+
+
+def groups_of(optimizers: list[torch.optim.Optimizer]) -> list[dict[str, Any]]:
+    """The sets of parameters that each have a learning rate. Resuming replaces them, so ask anew every time."""
+    return [group for optimizer in optimizers for group in optimizer.param_groups]
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
