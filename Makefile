@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick gpu-check lint
 
 demo: .venv/package
 	$(BIN)/countrysense run demo
@@ -13,6 +13,11 @@ test: .venv/tools
 
 quick: .venv/tools
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
+
+gpu-check: .venv/tools
+	$(BIN)/python -c "from countrysense.runtime.hardware import Hardware; print(Hardware(device='cuda'))"
+	$(BIN)/python -m pytest -q tests/test_cuda.py tests/test_backbones.py
+	$(BIN)/python -m benchmarks.device
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -19,9 +19,9 @@ from countrysense.runtime.hardware import Hardware
 from .meter import Meter
 
 
-def main(root: Path, share: float, precision: str, score: str | None) -> None:
+def main(root: Path, share: float, precision: str, score: str | None, count: bool) -> None:
     torch.manual_seed(0)
-    hardware, meter = Hardware(precision), Meter()
+    hardware, meter = Hardware(precision), Meter(count)
     clip, _, plain = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     crop = transforms.RandomResizedCrop(224, (0.5, 1), interpolation=transforms.InterpolationMode.BICUBIC)
     augment = transforms.Compose([crop, transforms.ColorJitter(0.1, 0.1, 0.1), *plain.transforms[-2:]])
@@ -87,4 +87,5 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1)
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--score", help="only score the trained model, on this folder under ROOT")
+    parser.add_argument("--count", action="store_true", help="count operations, which slows the run")
     main(**vars(parser.parse_args()))

@@ -2,29 +2,12 @@
 
 import argparse
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from .common import show, timed
+from .frames import make_frames
 
 CLEANVISION = "import sys, cleanvision; cleanvision.Imagelab(sys.argv[1]).find_issues(n_jobs=2, verbose=False)"
-
-
-def make_frames(frames: Path, root: Path, count: int) -> None:
-    real = [np.asarray(Image.open(path)) for path in sorted(frames.glob("*.jpg"))]
-
-    def make(i: int) -> None:
-        rng, path = np.random.default_rng(i), root / f"country{i % 10}" / f"{i}.jpg"
-        left, right = (np.roll(real[rng.integers(len(real))], rng.integers(1536), axis=1) for _ in range(2))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.hstack([left[:, :664], right[:, 664:]])).save(path, quality=75)
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(make, range(count)))
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -34,7 +17,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root, work = Path(scratch, "photos"), Path(scratch, "work")
-        make_frames(args.frames, root, args.photos)
+        make_frames(args.frames, root, {f"land{i}": args.photos // 10 for i in range(10)})
         runs = {
             "clean.py": timed("clean.py", root, "--work", work),
             "clean.py, another threshold": timed("clean.py", "--work", work, "--min-sharpness", 40),

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,10 +13,11 @@ from torch.utils.flop_counter import flop_registry
 
 
 class Meter(TorchDispatchMode):
-    """Matrix products, convolutions and attention, as they run. Lighter than FlopCounterMode, so timing stays fair."""
+    """Counts matrix products, convolutions and attention. Counting slows a run, so one that is timed does not."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts: bool) -> None:
         super().__init__()
+        self.counts = counts
         self.flops = 0.0
         self.stages: dict[str, dict[str, float]] = {}
         # A loader's workers would inherit the meter, and it would slow them.
@@ -36,7 +37,7 @@ class Meter(TorchDispatchMode):
     def stage(self, name: str, scale: float = 1) -> Iterator[None]:
         """`scale` turns a timed share of the stage into the whole."""
         start, before = time.perf_counter(), self.flops
-        with self:
+        with self if self.counts else nullcontext():
             yield
         if torch.cuda.is_available():
             torch.cuda.synchronize()

@@ -12,10 +12,10 @@ from countrysense.report import metrics
 from .common import last_json, link, show, timed
 
 
-def fast(cfg: cs.Config) -> None:
+def fast(cfg: cs.Config, count: bool) -> None:
     from .meter import Meter
 
-    meter = Meter()
+    meter = Meter(count)
     for stage in ("clean", "split", "probe", "finetune", "evaluate"):
         with meter.stage(stage):
             summary = getattr(cs, stage)(cfg)
@@ -29,10 +29,19 @@ def compare(args: argparse.Namespace, cfg: cs.Config) -> None:
     link((root / row.split / row.country / f"{row.id}.jpg", args.source / row.path) for row in split.itertuples())
     runs["baseline"] = timed("-m", "benchmarks.baseline", root, "--share", args.share, *precision)
 
+    # Operations are counted in runs of their own. Every step of the baseline has as many, so a few are enough.
+    again = args.out / "counted"
+    link((again / part, root / part) for part in ("train", "val", "test"))
+    counted = {
+        "fast": last_json(timed("-m", "benchmarks.training", args.source, again, *precision, "--only-fast", "--count")),
+        "baseline": last_json(timed("-m", "benchmarks.baseline", again, "--share", 0.05, *precision, "--count")),
+    }
+
     totals = {}
     for name, run in runs.items():
         found = last_json(run)
         stages = pd.DataFrame(found["stages"]).T
+        stages["TFLOP"] = pd.DataFrame(counted[name]["stages"]).T.TFLOP
         stages.loc["start-up"] = {"seconds": run["seconds"] - stages.pop("timed").sum(), "TFLOP": 0}
         print(name)
         show(stages)
@@ -60,10 +69,11 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1, help="time this share of the baseline's steps")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--only-fast", action="store_true")
+    parser.add_argument("--count", action="store_true", help="with --only-fast: count operations")
     args = parser.parse_args()
     cfg = cs.Config(source=args.source, work=args.out / "work", precision=args.precision)
     if args.only_fast:
-        fast(cfg)
+        fast(cfg, args.count)
     elif args.out.exists():
         parser.error(f"{args.out} exists; a fair timing needs a new folder")
     else:

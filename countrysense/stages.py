@@ -60,14 +60,15 @@ def probe(cfg: Where = None, force: bool = False) -> Summary:
         labels = recipe.labels()
         saved = None if force else heads.load(work.run_folder, recipe.key(1))
         if saved is None:
-            if recipe.cfg.probe_epochs:
-                network, history = train_phase(training.phase_of(work, recipe, 1, force))
-                head = {name: weight.cpu().numpy() for name, weight in network.head.state_dict().items()}
-            else:
-                (features, truth), (tune_features, tune_truth) = training.features_of(work, recipe, labels)
-                head = fit_probe(features, truth, labels, recipe.cfg, work.hardware().device)
-                scores = validation_scores(logits_of(head, tune_features)[:, : labels.kept], tune_truth[:, 0])
-                history = [{"phase": 1, "epoch": 0, "train_loss": None, **scores}]
+            with work.timed(f"{work.cfg.run}: phase 1"):
+                if recipe.cfg.probe_epochs:
+                    network, history = train_phase(training.phase_of(work, recipe, 1, force))
+                    head = {name: weight.cpu().numpy() for name, weight in network.head.state_dict().items()}
+                else:
+                    (features, truth), (tune_features, tune_truth) = training.features_of(work, recipe, labels)
+                    head = fit_probe(features, truth, labels, recipe.cfg, work.hardware().device)
+                    scores = validation_scores(logits_of(head, tune_features)[:, : labels.kept], tune_truth[:, 0])
+                    history = [{"phase": 1, "epoch": 0, "train_loss": None, **scores}]
             saved = heads.save(work.run_folder, recipe.key(1), head, history)
         summary = phases.first(
             saved.about["history"], recipe.cfg, recipe.photos, lambda: training.samples(work, recipe)
@@ -101,7 +102,8 @@ def finetune(
         if info is None:
             training.announce(work, recipe)
             head, about = probe(work, force).made
-            network, history = train_phase(training.phase_of(work, recipe, 2, force, head))
+            with work.timed(f"{work.cfg.run}: phase 2"):
+                network, history = train_phase(training.phase_of(work, recipe, 2, force, head))
             info = training.save_model(work, recipe, network, head, about["history"] + history)
         else:
             info = training.up_to_date(work, recipe, info)

@@ -36,13 +36,12 @@ def cpu_only(monkeypatch):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    """From here on, training either phase fails the test."""
+    """From here on, training fails the test."""
 
     def refuse(*_):
         pytest.fail("it trains")
 
-    monkeypatch.setattr("countrysense.train.phase.train_phase", refuse)
-    monkeypatch.setattr("countrysense.steps.heads.save", refuse)
+    monkeypatch.setattr("countrysense.steps.training.phase_of", refuse)
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,8 @@ def test_the_example_in_the_docs_trains_the_network_further(trained, scenes):
     assert len(example.strip().splitlines()) <= 15
     before, space = snapshot("countrysense-work/fast"), {}
     torch.manual_seed(0)
-    exec(example.replace("1e-5", "1e-3"), space)
+    np.random.seed(0)
+    exec(example.replace("1e-5", "1e-4"), space)
     changed, fresh = space["model"], cs.load()
     pixels = torch.cat([fresh.pixels(scenes / path)[:1] for path in space["photos"].path])
     truth = torch.tensor([fresh.countries.index(name) for name in space["photos"].country], device=pixels.device)

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance
 
 import countrysense as cs
-from countrysense.data import duplicates, photo
+from countrysense.data import duplicates, photo, surplus
 from countrysense.data.thumbs import Thumbs
 from countrysense.runtime.files import digest
 
@@ -93,12 +94,58 @@ def test_a_resized_screenshot_is_a_copy_of_the_cropped_original(cfg):
 
 
 @given(st.integers(0, 10), st.integers(0, 10**6))
-def test_close_pairs_equal_brute_force(distance, seed):
+def test_hashes_with_a_neighbour_equal_brute_force(distance, seed):
     rng = np.random.default_rng(seed)
     bits = rng.integers(0, 2, 64) ^ (rng.random((80, 64)) < 0.07)
-    hashes = np.unique(np.packbits(bits.astype(np.uint8), axis=1).view(np.uint64))
-    expected = np.argwhere(np.triu(np.bitwise_count(hashes[:, None] ^ hashes) <= distance, 1))
-    assert duplicates.close_pairs(hashes, distance).tolist() == expected.tolist()
+    hashes = np.packbits(bits.astype(np.uint8), axis=1).view(np.uint64).ravel()
+    expected = (np.bitwise_count(hashes[:, None] ^ hashes) <= distance).sum(1) > 1
+    assert duplicates.has_neighbour(hashes, distance).tolist() == expected.tolist()
+
+
+@given(st.integers(0, 10**6))
+def test_originals_equal_a_plain_search_whatever_the_blocks(seed):
+    rng = np.random.default_rng(seed)
+    pictures = rng.integers(0, 200, (12, 32, 32))
+    sketches = pictures[rng.integers(12, size=60)] + rng.normal(size=(60, 32, 32)) * rng.uniform(0, 25, (60, 1, 1))
+    hashes = np.packbits(rng.random((60, 64)) < 0.05, axis=1).view(np.uint64).ravel()
+    detail, expected = np.rint(duplicates.edges(sketches) * duplicates.UNIT) / duplicates.UNIT, []
+    for i in range(60):
+        rivals = [j for j in range(i) if expected[j] == j and np.bitwise_count(hashes[i] ^ hashes[j]) <= 6]
+        best = max(rivals, key=lambda j: detail[i] @ detail[j], default=i)
+        expected.append(best if detail[i] @ detail[best] >= 0.93 else i)
+    with patch.multiple(duplicates, BLOCK=7, RIVALS=5):
+        found = duplicates.originals(list(map(str, range(60))), hashes, lambda rows: sketches[rows], 6, 0.93)
+    assert found.tolist() == expected
+
+
+@pytest.fixture
+def crowded(monkeypatch):
+    """A country far over the cap, with copies of its photos in it and in another."""
+    save_scenes("src/Estonia", "Borealia", range(40))
+    save_scenes("src/Latvia", "Verdania", range(6))
+    for seed in range(0, 40, 4):
+        put(f"src/Estonia/copy{seed}.jpg", scene("Borealia", seed).resize((500, 280)))
+    for seed in (1, 2, 3):
+        put(f"src/Latvia/misfiled{seed}.jpg", scene("Borealia", seed).resize((300, 168)))
+    for name, spare in (("whole", (1, 1000)), ("spared", (1, 4))):
+        monkeypatch.setattr(surplus, "SPARE", spare)
+        cs.clean(cs.Config("src", work=name, min_images=3, max_images=10))
+
+
+def test_photos_beyond_the_cap_get_no_thumbnail_and_the_same_ones_are_kept(crowded):
+    assert rows("spared/clean/kept.csv") == rows("whole/clean/kept.csv")
+    thumbs = Thumbs(Path("spared"))
+    assert sum(map(thumbs.is_glanced, thumbs.facts)) > 15
+    for name in ("whole", "spared"):
+        cs.clean(cs.Config(work=name, max_images=30))
+    assert rows("spared/clean/kept.csv") == rows("whole/clean/kept.csv")
+
+
+def test_a_higher_cap_without_the_source_is_refused_and_forgotten(crowded):
+    shutil.rmtree("src")
+    with pytest.raises(cs.UserError, match="lay beyond the cap"):
+        cs.clean(cs.Config(work="spared", max_images=30))
+    assert "Kept 16 of 59" in str(cs.clean(cs.Config(work="spared")))
 
 
 def test_a_chain_of_near_matches_does_not_join_strangers():

@@ -2,6 +2,7 @@ import errno
 import itertools
 import os
 import random
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -88,7 +89,7 @@ def test_tokens_go_when_the_model_is_saved_or_after_a_week(quick, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("harm", ["delete", "truncate", "flip"])
 def test_any_lost_or_damaged_file_is_rebuilt(work, trained, harm):
-    for name in sorted(set(snapshot(trained)) - {"countrysense.json"}):
+    for name in sorted(set(snapshot(trained)) - {"countrysense.json", "stamps/times.json"}):
         is_one_of_many = ("stamps" in name and "scan" not in name) or name.endswith((".png", ".csv"))
         if harm != "flip" and is_one_of_many:
             continue
@@ -101,6 +102,7 @@ def test_any_lost_or_damaged_file_is_rebuilt(work, trained, harm):
         # A cache is rebuilt when something needs it, and a forced run needs them all.
         if name.startswith(("features", "outputs", "fast/probes")):
             cs.finetune(cs.Config(work=work), force=True)
+        shutil.copy(trained / "stamps/times.json", work / "stamps")  # the report shows them
         cs.evaluate(cs.Config(work=work))
         assert path.read_bytes() == good, name
 

@@ -192,7 +192,7 @@ def test_packed_tokens_keep_small_channels_beside_huge_ones():
 
 def test_without_room_for_tokens_training_is_the_same(work, trained, rounded_as_cached, monkeypatch):
     monkeypatch.setattr(frozen, "shutil", type("Full", (), {"disk_usage": lambda _: type("Usage", (), {"free": 0})}))
-    monkeypatch.delattr(tokens.TokenCache, "packed")
+    monkeypatch.delattr(tokens.TokensOnDisk, "fetch")
     cs.finetune(cs.Config(work=work), force=True)
     assert history(work) == pytest.approx(history(trained), abs=2e-3)
 

@@ -24,6 +24,11 @@ def lottery(names: Iterable[str], *seed: object) -> np.ndarray:
     return np.array([int.from_bytes(hashlib.sha256((salt + name).encode()).digest()[:7]) for name in names], np.int64)
 
 
+def cap_tickets(ids: Iterable[str], cfg: Settings) -> np.ndarray:
+    """From 0 to 1. The cap keeps a country's lowest."""
+    return lottery(ids, "cap", cfg.seed) / 2**56
+
+
 def _drop(photos: pd.DataFrame, reason: str, matches: pd.Series, value: pd.Series | float = np.nan) -> None:
     hit = matches.reindex(photos.index, fill_value=False) & (photos.reason == "")
     photos["reason"], photos["value"] = photos.reason.mask(hit, reason), photos.value.mask(hit, value)
@@ -81,7 +86,7 @@ def judge_countries(photos: pd.DataFrame, cfg: Settings) -> pd.DataFrame:
     count = (photos.reason == "").groupby(photos.country).transform("sum")
     _drop(photos, "small_country", (count < cfg.min_images) & ~spared, count)
     large = photos[(photos.reason == "") & (count > cfg.max_images) & ~given_parts(photos, cfg).isin(["val", "test"])]
-    ticket = pd.Series(lottery(large.id, "cap", cfg.seed), large.index)
+    ticket = pd.Series(cap_tickets(large.id, cfg), large.index)
     _drop(photos, "over_cap", ticket.groupby(large.country).rank(method="first") > cfg.max_images, count)
     return photos
 

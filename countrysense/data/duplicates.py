@@ -1,36 +1,39 @@
 """Copies of one picture: pHash names the candidates, and their pixels decide."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import combinations
 
 import numpy as np
 
+from ..console import progress
+
 Sketches = Callable[[list[int]], Iterable[np.ndarray]]
+BLOCK = 512  # photos that are compared with the originals at a time
+RIVALS = 8192  # originals at a time
 UNIT = 30_000
 
 
-def close_pairs(hashes: np.ndarray, distance: int) -> np.ndarray:
-    """All index pairs (i < j) of distinct uint64 hashes that differ in at most `distance` bits.
+def has_neighbour(hashes: np.ndarray, distance: int) -> np.ndarray:
+    """Whether each of these uint64 hashes differs from another in at most `distance` bits.
 
-    Cut into `distance + 2` parts, two such hashes agree in at least two. So sort by each pair of parts,
-    and compare only hashes that land together.
+    Cut into `distance + 2` parts, two such hashes agree in at least two. So sort by each pair of parts, and compare
+    only hashes that land together. A hash stops looking once it has found one.
     """
-    count = distance + 2
+    count, found = distance + 2, np.zeros(len(hashes), bool)
     parts = [sum(1 << bit for bit in range(part, 64, count)) for part in range(count)]
-    found = [np.empty((0, 2), np.intp)]
     for one, other in combinations(parts, 2):
-        order = np.argsort(hashes & np.uint64(one | other))
-        ranked = hashes[order]
-        keys = ranked & np.uint64(one | other)
-        at, gap = np.flatnonzero(keys[1:] == keys[:-1]), 1
-        while len(at):
-            near = at[np.bitwise_count(ranked[at] ^ ranked[at + gap]) <= distance]
-            found.append(np.stack([order[near], order[near + gap]], axis=1))
-            gap += 1
-            at = at[at + gap < len(keys)]
-            at = at[keys[at] == keys[at + gap]]
-    return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
+        keys = hashes & np.uint64(one | other)
+        ascending = np.argsort(keys)
+        for order in (ascending, ascending[::-1]):
+            ranked, ranked_keys = hashes[order], keys[order]
+            at, gap = np.flatnonzero((ranked_keys[1:] == ranked_keys[:-1]) & ~found[order[:-1]]), 1
+            while len(at):
+                is_near = np.bitwise_count(ranked[at] ^ ranked[at + gap]) <= distance
+                found[order[at[is_near]]] = True
+                gap += 1
+                at = at[~is_near & (at + gap < len(keys))]
+                at = at[ranked_keys[at] == ranked_keys[at + gap]]
+    return found
 
 
 def edges(sketches: np.ndarray) -> np.ndarray:
@@ -46,28 +49,37 @@ def originals(ids: list[str], hashes: np.ndarray, sketches: Sketches, distance: 
 
     A photo is compared with originals only, so a chain of near matches cannot join two strangers.
     """
-    unique, bucket, counts = np.unique(hashes.view(np.uint64), return_inverse=True, return_counts=True)
-    near: dict[int, list[int]] = defaultdict(list, {int(b): [] for b in np.flatnonzero(counts > 1)})
-    for a, b in close_pairs(unique, distance).tolist():
-        near[a].append(b)
-        near[b].append(a)
-    suspects = np.flatnonzero(np.isin(bucket, list(near))).tolist()
-    detail: dict[int, np.ndarray] = {}  # in 16 bits, so that 500,000 suspects take under a gigabyte
-    for start in range(0, len(suspects), 256):
-        some = suspects[start : start + 256]
-        detail.update(zip(some, np.rint(edges(np.stack(list(sketches(some)))) * UNIT).astype(np.int16), strict=True))
+    _, first, same_bytes = np.unique(np.array(ids, str), return_index=True, return_inverse=True)
+    distinct, hashes = np.sort(first), hashes.view(np.uint64)
+    suspects = distinct[has_neighbour(hashes[distinct], distance)]
+    hashes, detail = hashes[suspects], np.empty((len(suspects), 900), np.int16)  # 500,000 take under a gigabyte
+
+    def alike(block: np.ndarray, rivals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rivals that have a hash near some photo's, and (photos, those) similarities: -1 where it is not near."""
+        is_near = np.bitwise_count(hashes[block, None] ^ hashes[rivals]) <= distance
+        some = is_near.any(axis=0)
+        products = (detail[block] / np.float32(UNIT**2)) @ detail[rivals[some]].astype(np.float32).T
+        return rivals[some], np.where(is_near[:, some], products, -1)
+
+    match = np.arange(len(suspects))  # the original of each suspect, as a place among the suspects
+    for start in progress(range(0, len(suspects), BLOCK), "Comparing look-alikes", unit="block"):
+        block = match[start : start + BLOCK].copy()
+        detail[block] = np.rint(edges(np.stack(list(sketches(suspects[block].tolist())))) * UNIT)
+        best = np.full(len(block), -1, np.float32)
+        closest, earlier = block.copy(), np.flatnonzero(match[:start] == np.arange(start))
+        for some in range(0, len(earlier), RIVALS):
+            rivals, scores = alike(block, earlier[some : some + RIVALS])
+            if len(rivals):
+                closest = np.where(scores.max(1) > best, rivals[scores.argmax(1)], closest)
+                best = np.maximum(best, scores.max(1))
+        _, scores = alike(block, block)  # in the block itself, each must wait to see which of those before it stay
+        for i, photo in enumerate(block):
+            among = np.where(match[block[:i]] == block[:i], scores[i, :i], -1)
+            if among.max(initial=-1) > best[i]:
+                best[i], closest[i] = among.max(), block[among.argmax()]
+            if best[i] >= similarity:
+                match[photo] = closest[i]
+
     original = np.arange(len(ids))
-    kept: dict[int, list[int]] = defaultdict(list)
-    by_id: dict[str, int] = {}
-    for i in suspects:
-        own = int(bucket[i])
-        if by_id.setdefault(ids[i], i) != i:
-            original[i] = original[by_id[ids[i]]]
-            continue
-        if rivals := [j for b in (own, *near[own]) for j in kept[b]]:
-            alike = np.array([detail[j] for j in rivals], np.float32) @ detail[i] / UNIT**2
-            if alike.max() >= similarity:
-                original[i] = rivals[alike.argmax()]
-                continue
-        kept[own].append(i)
-    return original
+    original[suspects] = suspects[match]
+    return original[first[same_bytes]]

@@ -18,7 +18,7 @@ from ..model.network import Network
 from ..model.vit import Vit
 from ..runtime import files, fingerprint
 from ..runtime.hardware import Hardware
-from ..train.frozen import MOST_VIEWS, to_pixels
+from ..train.frozen import to_pixels
 from . import folder as model_folder
 from .decide import Decision, Judge, Outputs
 from .folder import ModelInfo
@@ -106,7 +106,7 @@ class Model(Predictor):
 
     def _tokens(self, squares: np.ndarray) -> Iterator[Tensor]:
         trunk = self.vit.trunk(self.info.blocks)
-        for part in torch.from_numpy(squares).to(self.hardware.device).split(MOST_VIEWS):
+        for part in torch.from_numpy(squares).to(self.hardware.device).split(self.hardware.most_views):
             yield trunk(to_pixels(part))
 
     @torch.no_grad()

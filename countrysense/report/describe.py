@@ -88,7 +88,7 @@ def download(source: Source, thumbs: Thumbs, cfg: Settings) -> Summary:
         lines.append(f"{unread:,} more have no file or no country; cleaning lists them.")
 
     def sample() -> list[list[Tile]]:
-        shown = some(photos, 12)
+        shown = some(photos[photos.id.map(thumbs.is_final)], 12)
         return in_sets(tiles(shown, thumbs, shown.country))
 
     sections = [Section("A few photos", tiles=sample)]
@@ -113,7 +113,7 @@ def _dropped(photos: pd.DataFrame, reason: str, thumbs: Thumbs) -> tuple[str, li
         if len(shown) > 2 * ACROSS:
             shown, order = pd.concat([shown.head(ACROSS), shown.tail(ACROSS)]), "the worst, then the closest calls"
     else:
-        shown = some(rows, ACROSS)
+        shown = some(rows[~rows.glanced] if not rows.glanced.all() else rows, ACROSS)
     captions = []
     for photo in shown.itertuples():
         value = "" if np.isnan(photo.value) else VALUES.get(reason, "").format(photo.value)

@@ -200,3 +200,18 @@ def _mistakes(scores: Scores, thumbs: Thumbs) -> list[Section]:
             "Likely wrong labels", text if odd else "None.", pd.DataFrame(rows, columns=["path", "label", "guess"])
         ),
     ]
+
+
+def where_the_time_went(times: dict[str, dict[str, float]], run: str) -> list[Section]:
+    """`times` has the work that all runs share, and each run's own under names like `fast: phase 2`."""
+    rows = [
+        (name.removeprefix(f"{run}: "), f"{own['seconds']:,.1f}", f"{own['cpu_seconds']:,.1f}")
+        for name, own in times.items()
+        if ":" not in name or name.startswith(f"{run}: ")
+    ]
+    text = (
+        "The last time that each was done; of work that resumed, only the last stretch. On a GPU, CPU seconds that "
+        "come near the seconds mean that the GPU may have waited for the CPU."
+    )
+    table = pd.DataFrame(rows, columns=["work", "seconds", "CPU seconds"])
+    return [Section("Where the time went", text, table)] if rows else []

@@ -1,8 +1,10 @@
 """The state of an unfinished training run, in files named <key>-<step>-<checksum>.pt."""
 
+import copy
 import io
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 from ..console import leader, say
 from . import files
+from .threads import Behind
 
 if TYPE_CHECKING:
     from ..train.loop import Progress
@@ -19,7 +22,7 @@ ON_DRIVE = 1_900_000_000  # bytes that a phase may write there in all, since del
 
 
 def _copy(weights: Mapping[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
-    return {name: weight.detach().to("cpu", dtype) for name, weight in weights.items()}
+    return {name: weight.detach().to("cpu", dtype, copy=True) for name, weight in weights.items()}
 
 
 def _bytes_in(value: Any) -> int:
@@ -43,6 +46,11 @@ class Checkpoints:
     def __init__(self, folder: Path, key: str, seconds: float, code: str) -> None:
         self.folder, self.key, self.seconds, self.code = folder, key, seconds, code
         self.last_time, self.last_step, self.next_step = 0.0, 0, 0
+
+    @cached_property
+    def writer(self) -> Behind:
+        """Made at first use, since under torchrun this object is first sent to the other processes."""
+        return Behind()
 
     def _files(self) -> list[Path]:
         return files.listing(self.folder, rf"{self.key}-\d{{9}}-{files.CHECKSUM}\.pt")[::-1]
@@ -77,7 +85,7 @@ class Checkpoints:
             "code": self.code,
             "step": progress.step,
             "loss": progress.loss,
-            "history": progress.history,
+            "history": list(progress.history),
             "best": _copy(progress.best, dtype),
             "weights": _copy({name: p for name, p in network.named_parameters() if p.requires_grad}, dtype),
             "optimizers": [optimizer.state_dict() for optimizer in (optimizers[:1] if small else optimizers)],
@@ -87,13 +95,18 @@ class Checkpoints:
         if files.is_remote(self.folder):  # spread the allowance evenly over the steps
             self.next_step = self.last_step + progress.steps // (ON_DRIVE // _bytes_in(state) + 1) + 1
         if progress.step >= self.next_step:
+            self.writer.wait()
+            state["optimizers"] = copy.deepcopy(state["optimizers"])  # training goes on while it is written
             self.save(state)
 
     def save(self, state: dict[str, Any]) -> None:
+        self.last_time, self.last_step = time.monotonic(), state["step"]
+        self.writer.do(lambda: self._write(state))
+
+    def _write(self, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()
         torch.save(state, buffer)
         path = files.write_checked(self.folder, f"{self.key}-{state['step']:09}-{{}}.pt", buffer.getvalue())
         # The one before stays: Drive uploads late, so the newest may die with the runtime.
         for old in [other for other in self._files() if other < path][1:]:
             files.remove(old)
-        self.last_time, self.last_step = time.monotonic(), state["step"]

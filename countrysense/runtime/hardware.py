@@ -1,15 +1,17 @@
 """The device, its number format, and the processes that share a run under torchrun."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from ..console import SettingError, say
 
@@ -41,6 +43,8 @@ class Hardware:
         elif precision == "auto":
             precision = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
         self.dtype: torch.dtype = getattr(torch, precision)
+        self.chunk = 64 if gpu else 16  # photos in a step of a pass over them all
+        self.most_views = 128 if gpu else 64  # through the network at a time: a panorama has many
         together = dist.is_available() and dist.is_initialized()
         self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
 
@@ -56,7 +60,41 @@ class Hardware:
         """Mixed precision: inside it, matrix products run in 16 bits."""
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def sum_over_processes(self, *tensors: torch.Tensor) -> None:
+    def free_memory(self) -> int:
+        """Bytes on the GPU."""
+        if self.device.type != "cuda":
+            return 0
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
+
+    # A GPU works through a queue, and an ordinary copy waits until that is empty. These copies only join it.
+
+    def pinned(self, array: np.ndarray) -> Tensor:
+        """Ready for `upload`. Call it on the thread that reads."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+    def stacked(self, samples: list[dict[str, np.ndarray]]) -> dict[str, Tensor]:
+        """A pinned tensor for each name, with a row for each sample."""
+        return {name: self.pinned(np.stack([sample[name] for sample in samples])) for name in samples[0]}
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
+
+    def download(self, tensor: Tensor) -> Callable[[], np.ndarray]:
+        """Start a copy to the host. Call the result, on any thread, to wait for it."""
+        if self.device.type != "cuda":
+            return tensor.numpy
+        copy, done = tensor.to("cpu", non_blocking=True), torch.cuda.Event(blocking=True)
+        done.record()
+
+        def arrived() -> np.ndarray:
+            done.synchronize()
+            return copy.numpy()
+
+        return arrived
+
+    def sum_over_processes(self, *tensors: Tensor) -> None:
         """In place. With one process it does nothing."""
         if self.world > 1:
             for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:

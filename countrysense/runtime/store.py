@@ -5,16 +5,18 @@ A file is one line of JSON, `[[id, length, facts], ...]`, followed by the record
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
 from ..console import say
 from . import files
+from .threads import Behind
 
 FILE_BYTES = 64 * 2**20
 FILE_SECONDS = 60  # the most work that a killed run loses
+Record = tuple[str, bytes, Any]  # its id, its bytes, and any facts about it
 
 
 def _whole_copy(path: Path) -> Path | None:
@@ -41,7 +43,8 @@ class Store:
         self.folder, self.durable = folder, durable
         self.facts: dict[str, Any] = {}
         self._places: dict[str, tuple[Path, int, int]] = {}
-        self._pending: list[tuple[str, bytes, Any]] = []
+        self._pending: list[Record] = []
+        self._writer = Behind()
         self._bytes, self._since = 0, time.monotonic()
         self._index(files.listing(folder, r"[0-9a-f]{32}\.bin"))
 
@@ -49,6 +52,7 @@ class Store:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._writer.wait()
         self._flush()
 
     def __contains__(self, name: str) -> bool:
@@ -78,7 +82,7 @@ class Store:
                 file.seek(offset + start)
                 yield file.read(min(length - start, most or length))
 
-    def add(self, records: Iterable[tuple[str, bytes, Any]]) -> None:
+    def add(self, records: Iterable[Record]) -> None:
         """Records that are added together reach the disk together."""
         for record in records:
             if not self.is_final(record[0]):
@@ -86,6 +90,10 @@ class Store:
                 self._bytes += len(record[1])
         if self._bytes > FILE_BYTES or time.monotonic() - self._since > FILE_SECONDS:
             self._flush()
+
+    def add_later(self, make: Callable[[], Iterable[Record]]) -> None:
+        """Another thread makes the records, and hashes and writes them."""
+        self._writer.do(lambda: self.add(make()))
 
     def _flush(self) -> None:
         if self._pending:

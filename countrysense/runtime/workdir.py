@@ -52,6 +52,21 @@ class WorkFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def timed(self, name: str, counts: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """Record how long some work took, if it `counts` once it is done. It can also decorate a function."""
+        start, host = time.monotonic(), time.process_time()
+        yield
+        if counts():
+            own = {"seconds": round(time.monotonic() - start, 1), "cpu_seconds": round(time.process_time() - host, 1)}
+            files.write(self.root / "stamps" / "times.json", files.to_json(self.times() | {name: own}, 1))
+
+    def times(self) -> dict[str, dict[str, float]]:
+        try:
+            return dict(json.loads(files.read(self.root / "stamps" / "times.json")))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+
     def stamp(self, step: str) -> dict[str, Any]:
         """The `key` of a step's inputs, and the digests of the `files` that it wrote."""
         try:

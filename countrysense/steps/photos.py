@@ -13,7 +13,7 @@ from ..report import describe
 from ..runtime import fingerprint
 from ..runtime.files import key_of, to_csv
 from ..runtime.workdir import Files
-from .scan import dump, fetch_again
+from .scan import dump, fetch_again, read_in_full
 from .work import Work
 
 if TYPE_CHECKING:
@@ -29,7 +29,13 @@ def judged(work: Work, source: Source) -> pd.DataFrame:
     cfg, photos = work.cfg, work.thumbs.table(source.photos)
 
     def build() -> Files:
-        verdicts = cleaning.judge_countries(cleaning.judge_photos(photos, work.thumbs, cfg), cfg)
+        while True:
+            verdicts = cleaning.judge_photos(work.thumbs.table(source.photos), work.thumbs, cfg)
+            verdicts = cleaning.judge_countries(verdicts, cfg)
+            needed = verdicts.glanced & verdicts.reason.isin(["", "small_country"])
+            if not needed.any():
+                break
+            read_in_full(work, verdicts[needed])
         dropped = verdicts.reason != ""
         return {
             "clean/verdicts.json": dump(verdicts[["reason", "value", "duplicate_of"]]),
@@ -40,7 +46,8 @@ def judged(work: Work, source: Source) -> pd.DataFrame:
 
     inputs = columns(photos, "path", "id", "country", "problem", "error")
     key = key_of(inputs, cleaning.given_parts(photos, cfg).tolist(), cfg.of("clean"), cfg.seed, cfg.source == "kaggle")
-    return photos.join(frame(json.loads(work.make("clean", key, build)["clean/verdicts.json"])["table"]))
+    verdicts = frame(json.loads(work.make("clean", key, work.timed("cleaning")(build))["clean/verdicts.json"])["table"])
+    return photos.join(verdicts)
 
 
 def frozen_over(work: Work, photos: pd.DataFrame, name: str, views: int, for_training: bool = True) -> "FrozenBackbone":
@@ -97,7 +104,8 @@ def dealt(work: Work, cleaned: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame
         inputs += [fingerprint.of_backbone(cfg.group_backbone), cfg.group_by]
         if (photos.place != "").any():
             inputs.append(photos.place.tolist())
-        return json.loads(work.make(step, key_of(*inputs), build)[f"{step}.json"])
+        timed = work.timed("features and grouping", counts=lambda: step == "groups")
+        return json.loads(work.make(step, key_of(*inputs), timed(build))[f"{step}.json"])
 
     def split(photos: pd.DataFrame, groups: list[str], as_one: bool = False) -> pd.DataFrame:
         table = photos[["path", "id", "country", "region"]].assign(group=groups)

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ..config import NAMED_SOURCES
-from ..console import UserError, say
-from ..data import archives, downloads, sources, walking
+from ..console import SettingError, UserError, counted, say
+from ..data import archives, downloads, sources, surplus, walking
 from ..data.sources import Source, frame
 from ..runtime import files
 from .work import Work
@@ -46,7 +46,9 @@ def scan(work: Work) -> Source:
             photos["id"] = [ids.get(row, "") for row in zip(photos.path, photos.bytes, photos.mtime, strict=True)]
         photos["id"] = photos.id.where(photos.problem == "", "")
     work.remember_settings()
-    photos["id"] = work.thumbs.scan(source.root, photos)
+    known = len(work.thumbs.facts)
+    with work.timed("reading photos", counts=lambda: len(work.thumbs.facts) > known):
+        photos["id"] = surplus.scan(work.thumbs, source.root, photos, cfg)
     facts = {"source": cfg.source, "subset": version, "labelled_by": source.labelled_by}
     content = dump(photos, **facts, root=str(source.root), skipped=source.skipped, notes=source.notes)
     work.make("scan", files.digest(content), lambda: {"clean/scan.json": content})
@@ -83,12 +85,23 @@ def _is_gone(path: Path, last: Source) -> bool:
     return not any(files.exists(path.parent / file) for file in had) and not walking.has_photos(path.parent)
 
 
+def read_in_full(work: Work, glanced: pd.DataFrame) -> None:
+    """Photos that were only glanced at are wanted after all."""
+    say(f"{counted(len(glanced))} that lay beyond the cap are needed now, so the source is read again.")
+    root = fetch_again(work)
+    if not files.exists(root / glanced.file.iloc[0]):
+        raise SettingError(f"These settings need photos that lay beyond the cap, and {work.cfg.source} is gone.")
+    if work.thumbs.scan(root, glanced) != list(glanced.id):
+        raise UserError("The source has changed since it was read. Run again.")
+    surplus.read_copies(work.thumbs, root, work.source.photos, work.cfg)
+
+
 def fetch_again(work: Work) -> Path:
     """The root of the source's files, which a scan that was up to date has not fetched."""
     path = downloads.fetch(work.cfg)
     if archives.is_zip(path):
         return archives.unpack(path)
-    return path if path.is_dir() else path.parent
+    return path.parent if path.is_file() else path
 
 
 def read_source(path: Path, least: int, before: Source | None = None) -> Source:

@@ -76,6 +76,8 @@ def score(work: Work, folder: Path, on: Folder | None, notes: list[str]) -> Summ
         photos, about_photos = test_photos(work, model), [model.info.about.get("twins", "")]
     scores = scores_of(work, model, photos, own_test=not on)
     summary = report.evaluation(f"CountrySense: {name} on {where}", scores, about_photos, work.thumbs, work.cfg.source)
+    if not on and folder.resolve() == (work.run_folder / "model").resolve():
+        summary.sections += report.where_the_time_went(work.times(), work.cfg.run)
     functions = {name: own["name"] for name, own in model.info.about.get("functions", {}).items()}
     summary.metrics["settings"] = {"preset": model.info.about["preset"]} | settings_of(model.info) | functions
 

@@ -24,7 +24,7 @@ from ..report.summary import Tile
 from ..runtime import checkpoints, files
 from ..runtime.store import Store
 from ..train.batches import Batches
-from ..train.frozen import FrozenBackbone, sweep
+from ..train.frozen import FrozenBackbone, held, sweep
 from ..train.loop import History
 from ..train.phase import Phase
 from ..train.probe import Head, best_probe
@@ -99,9 +99,9 @@ def outputs_of(model: Model, work: Path, ids: list[str], label: str) -> Outputs:
     with Store(work / "outputs" / f"{Path(model.info.weights).stem}-{model.info.views}") as store:
         missing = [row for row, name in enumerate(ids) if name not in store]
         if missing:
-            thumbs = Thumbs.for_input(work, model.size)
-            for chunk, squares, counts in sweep(thumbs, ids, missing, model.info.views, model.size, label):
-                outputs = model.averaged(squares, counts)
+            thumbs, cut = Thumbs.for_input(work, model.size), (model.info.views, model.size)
+            for chunk, squares, counts in sweep(thumbs, ids, missing, cut, model.hardware, label):
+                outputs = model.averaged(squares.numpy(), counts)
                 rows = (safetensors.numpy.save(outputs.rows([i])._asdict()) for i in range(len(chunk)))
                 store.add((name, row, None) for name, row in zip(chunk, rows, strict=True))
     return Outputs.join(Outputs(**safetensors.numpy.load(data)) for data in store.get(ids))
@@ -146,11 +146,13 @@ def save_model(work: Work, recipe: Recipe, network: Network, head: Head, history
     info = ModelInfo(cfg.backbone, cfg.views, cfg.blocks, Judge(recipe.labels()), about, probes={"phase1": head})
     weights = {name: weight.cpu() for name, weight in network.open_weights().items()}
     info.weights = model_folder.write_weights(work.run_folder / "model", {k: v.numpy() for k, v in weights.items()})
-    calibrate(work, Model(info, weights, hardware), recipe)
+    with work.timed(f"{work.cfg.run}: calibrating"):
+        calibrate(work, Model(info, weights, hardware), recipe)
     runs.replace(work.run_folder, info, recipe)
     checkpoints.clear(work.run_folder / "checkpoints")
     if not cfg.name:  # an experiment is likely to be followed by another, on the same tokens
         work.clear_scratch()
+        held.clear()
     files.remove_stored(files.cache_dir("scratch"), unused_for=files.WEEK)
     return info
 

@@ -21,7 +21,6 @@ from ..runtime.threads import ahead
 from . import augment
 from .frozen import FrozenBackbone, to_pixels
 from .loss import sizes_to_balance
-from .tokens import unpack
 
 Augment = Callable[[Tensor], Tensor]  # from (batch, 3, size, size) pixels, 0 to 1, to others
 WHOLE_AT_END = 0.1  # the share of the last steps that see every patch, as prediction will
@@ -97,15 +96,13 @@ class Batches:
         for place in np.flatnonzero(self.frozen.mine(rows)):
             rng = np.random.default_rng([*self.seed, self.cfg.epochs + step, int(place)])
             samples.append(self.sample(rows[place], self.patches_at(step), rng))
-        if not samples:
-            return {}
-        return {name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]}
+        return self.frozen.hardware.stacked(samples) if samples else {}
 
     def sample(self, row: int, kept: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """One photo's input and its random choices. All are drawn always, so no setting changes another's draw."""
         cfg, cache, shape, name = self.cfg, self.frozen.cache, self.frozen.shape, self.frozen.ids[row]
         if cache:
-            view_count = cache.facts[name]
+            view_count = cache.views[name]
         else:
             (image,) = self.frozen.thumbs.images([name])
             squares = views.boxes(image.width, image.height, cfg.views)
@@ -118,7 +115,7 @@ class Batches:
             "patches": np.sort(rng.permutation(shape.patches)[:kept]),
         }
         if cache:  # a shortcut: what the frozen blocks make of this view is already known
-            return sample | cache.packed(name, view, sample["patches"])
+            return sample | cache.fetch(name, view, sample["patches"])
 
         box = squares[view]
         if cfg.crop < 1 and cfg.views == 1:
@@ -128,11 +125,11 @@ class Batches:
         return sample | {"square": views.cut(image, box, shape.size)}
 
     def parts(self, batch: dict[str, Tensor], step: int) -> Iterator[Part]:
-        device = self.frozen.hardware.device
+        hardware, cache = self.frozen.hardware, self.frozen.cache
         photos = max(1, self.tokens_at_once // (1 + self.patches_at(step)))
         for start in range(0, len(batch.get("truth", ())), photos):
-            part = {name: tensor[start : start + photos].to(device) for name, tensor in batch.items()}
-            tokens = unpack(part) if self.frozen.cache else self.run_frozen_blocks(part, [step, start])
+            part = {name: hardware.upload(tensor[start : start + photos]) for name, tensor in batch.items()}
+            tokens = cache.tokens(part) if cache else self.run_frozen_blocks(part, [step, start])
             countries, regions = part["truth"].T
             targets = F.one_hot(countries, len(self.labels.countries)).float()
             yield Part(tokens, part["dropout_mask"], targets, regions, len(tokens) / len(self.steps[step]))

@@ -18,7 +18,7 @@ from ..runtime.checkpoints import Checkpoints
 from ..runtime.hardware import Hardware, joined
 from ..runtime.workdir import WorkFolder
 from .batches import Augment, Batches, can_cache_tokens
-from .frozen import CHUNK, FrozenBackbone
+from .frozen import FrozenBackbone, held
 from .loop import History, fit
 from .loss import Criterion, Loss
 from .probe import Head
@@ -52,6 +52,8 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
     if can_cache_tokens(cfg, phase.augment):
         frozen.keep_tokens_in(WorkFolder(cfg.work).scratch())
         frozen.fill_cache(np.concatenate([train, tune]))
+    else:
+        held.clear()  # another run's tokens would only take the GPU's memory
     batches = Batches(frozen, train, truth, labels, cfg, phase.number, phase.augment)
     loss = Loss(labels, truth[train, 0], cfg, hardware.device, phase.loss)
 
@@ -72,23 +74,25 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
             if batches.tokens_at_once < whole_photo or hardware.world > 1:
                 raise UserError("Training does not fit in the GPU's memory. Open fewer blocks.") from error
             say("The GPU's memory is full, so each batch is now done in smaller parts.")
+        finally:
+            phase.checkpoints.writer.wait()
 
 
 @torch.no_grad()
 def logits_of(network: Network, frozen: FrozenBackbone, rows: np.ndarray) -> np.ndarray:
     """As prediction computes them: from every patch of every view, averaged over a photo's views."""
     hardware = frozen.hardware
-    logits = torch.zeros(len(rows), network.head.out_features)
-    mine = np.flatnonzero(frozen.mine(rows))
-    for start in range(0, len(mine), CHUNK):
-        some = mine[start : start + CHUNK]
-        tokens, counts = frozen.tokens(rows[some])
+    logits, mine = np.zeros((len(rows), network.head.out_features), np.float32), frozen.mine(rows)
+    of_views, counts = [], []
+    for tokens, own_counts in frozen.tokens(rows[mine]):
         with hardware.autocast():
-            of_views = network.from_tokens(tokens).cpu().numpy()
-        logits[some] = torch.from_numpy(views.average(of_views, counts))
-    logits = logits.to(hardware.device)
-    hardware.sum_over_processes(logits)
-    return logits.cpu().numpy()
+            of_views.append(network.from_tokens(tokens))
+        counts += own_counts
+    if counts:
+        logits[mine] = views.average(torch.cat(of_views).cpu().numpy(), counts)
+    summed = torch.from_numpy(logits).to(hardware.device)
+    hardware.sum_over_processes(summed)
+    return summed.cpu().numpy()
 
 
 def together(lead: Callable[[], None], device: str) -> None:
