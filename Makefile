@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The tests start Python many times, and without its cache each start would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick gpu-check lint
 

@@ -29,6 +29,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--onnx", type=Path, nargs="+", default=[], help="exported models to time too")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--stock", type=int, help="only run stock open_clip, on this many photos")
     args = parser.parse_args()
@@ -39,11 +40,11 @@ if __name__ == "__main__":
         ours, rows = ("-m", "countrysense", "predict", *precision), {}
         theirs = ("-m", "benchmarks.predict", args.model, args.folder, *precision, "--stock")
         timed(*ours, paths[0])  # fills the caches
-        for name, first, every in (
-            ("trained", (*ours, paths[0], "--model", args.model), (*ours, args.folder, "--model", args.model)),
-            ("zero-shot", (*ours, paths[0]), (*ours, args.folder)),
-            ("stock open_clip", (*theirs, 1), (*theirs, len(paths))),
-        ):
+        models = {"trained": ("--model", args.model), "zero-shot": ()}
+        models |= {file.name: ("--model", file) for file in args.onnx}
+        commands = {name: ((*ours, paths[0], *model), (*ours, args.folder, *model)) for name, model in models.items()}
+        commands["stock open_clip"] = ((*theirs, 1), (*theirs, len(paths)))
+        for name, (first, every) in commands.items():
             one, whole = timed(*first)["seconds"], timed(*every)["seconds"]
             rows[name] = {
                 "first answer, s": one,

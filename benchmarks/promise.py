@@ -9,7 +9,7 @@ import countrysense as cs
 from countrysense.predict import calibration
 from countrysense.predict.decide import Outputs
 from countrysense.predict.model import Model
-from countrysense.steps.training import outputs_of
+from countrysense.steps.outputs import outputs_of
 
 from .common import show
 

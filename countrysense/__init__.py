@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 
 # Imported on first use, so that cleaning never loads torch and `--help` answers at once.
 _HOMES = dict.fromkeys(("download", "clean", "split", "probe", "finetune", "evaluate"), "stages")
-_HOMES |= {"load": "steps.loading", "compare": "steps.comparison"}
+_HOMES |= {"load": "loader", "compare": "steps.comparison", "export": "extras.export"}
 
 __all__ = ["Config", "UserError", *_HOMES]
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "finetune": "phase 2: train the last blocks too",
     "evaluate": "score the model and write the report",
 }
+MODEL = "a model folder, a work folder or an ONNX file (the default work folder, else zero-shot)"
 
 
 class Parser(argparse.ArgumentParser):
@@ -71,15 +72,26 @@ def parser() -> Parser:
 
     sub = command("predict", "name the country of photos")
     sub.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
-    sub.add_argument("--model", metavar="DIR", help="a model or work folder (the default work folder, else zero-shot)")
+    sub.add_argument("--model", metavar="DIR", help=MODEL)
     sub.add_argument("--together", action="store_true", help="the photos are views of one spot, and get one guess")
     sub.add_argument("--only", nargs="+", default=(), metavar="COUNTRY", help="guess among these countries")
+    sub.add_argument("--signs", action="store_true", help="read the text in each photo, and use it as a clue")
     sub.add_argument("--json", action="store_true", help="print one JSON object a line")
     sub.add_argument("--csv", metavar="FILE", type=os.path.expanduser, help="also write the results as a table")
     sub.add_argument("--explain", metavar="DIR", type=os.path.expanduser, help="save each photo's evidence here")
     sub.add_argument("--lang", choices=("en", "et"), default="en", help="the language of answers (en)")
     for setting in ("error_budget", "device", "precision"):
         add_setting(sub, setting, default=SETTINGS[setting].default)
+
+    sub = command("export", "write a model as one ONNX file")
+    sub.add_argument("--model", metavar="DIR", help="a model or work folder (the default work folder)")
+    sub.add_argument("--to", metavar="FILE.onnx", required=True, help="a file that is not there yet")
+
+    sub = command("app", "open a page to drop photos on")
+    sub.add_argument("--model", metavar="DIR", help=MODEL)
+    sub.add_argument("--lang", choices=("en", "et"), default="en", help="the language that it opens in (en)")
+    sub.add_argument("--port", type=int, help="on this machine (the first free one from 7860)")
+    sub.add_argument("--share", action="store_true", help="also make a public link, which anyone who has it can use")
     return top
 
 
@@ -117,9 +129,9 @@ def run_stages(command: str, **arguments: Any) -> None:
 
 
 def predict(photos: list[str], model: str | None, precision: str, device: str, **options: Any) -> None:
+    from .loader import load
     from .predict import prediction
     from .runtime import files
-    from .steps.loading import load
 
     as_json, table, figures = options.pop("json"), options.pop("csv"), options.pop("explain")
     if table:
@@ -159,6 +171,14 @@ def main(argv: list[str] | None = None) -> int:
             from .steps.comparison import compare
 
             print(compare(Config(**arguments)))
+        elif command == "export":
+            from .extras.export import export
+
+            print(export(**arguments))
+        elif command == "app":
+            from .extras import app
+
+            app.launch(**arguments).block_thread()
         else:
             run_stages(command, **arguments)
     except BrokenPipeError:  # as in `predict ... | head`

@@ -92,12 +92,12 @@ def finetune(
     """
     from .report import phases
     from .steps import runs, training
-    from .steps.recipe import Recipe, code_note
+    from .steps.recipe import code_note
     from .train.phase import train_phase
 
     with opened(cfg) as work:
         training.check_backbones(work.cfg)
-        recipe = Recipe.of(work.cfg, split(work).made, augment=augment, loss=loss)
+        recipe = training.recipe_of(work, split(work).made, augment=augment, loss=loss)
         info = None if force else runs.find(work.run_folder, recipe)
         if info is None:
             training.announce(work, recipe)

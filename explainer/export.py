@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from countrysense.model.model import Model
+from countrysense.results import metrics
 from PIL import Image, ImageOps
 
 import countrysense as cs
 from countrysense.data import countries, demo, photo
-from countrysense.model.model import Model
-from countrysense.results import metrics
 
 DATA = Path(__file__).with_name("data")
 SCENES = {"spruce": ("Borealia", 116), "oak": ("Verdania", 113), "cactus": ("Aridia", 103)}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..console import UserError, counted, listed, progress
+from ..console import SettingError, UserError, counted, listed, progress
 from ..runtime import files
 from ..runtime.threads import ahead
 from . import archives, borders, countries, folders, photo, walking
@@ -64,6 +64,14 @@ def read(path: Path, before: Source | None = None) -> Source:
     if path.suffix.lower() not in (*walking.TABLES, ".txt", ".tab"):
         raise UserError(f"{path} is not {KINDS}. Unpack another archive first, and save a spreadsheet as CSV.")
     return _from_tables(path.parent, [path.name])
+
+
+def without_labels(path: Path) -> Source:
+    """Every photo in a folder or a zip, however it is laid out."""
+    if not files.exists(path) or not (path.is_dir() or archives.is_zip(path)):
+        raise SettingError(f"{path} is not a folder or a zip of photos.")
+    root = path if path.is_dir() else archives.unpack(path)
+    return Source(root, _table([_row(name, status) for name, status in walking.walk(root, Counter())]))
 
 
 def _from_folder(root: Path, before: Source | None, stays_inside: Path | None = None) -> Source:

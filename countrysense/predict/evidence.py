@@ -105,5 +105,4 @@ def figure(
 
     best = decision.names[decision.order[0]]
     in_world = decision.region_chances is None
-    chances = dict(zip(decision.names, decision.chances.tolist(), strict=True))
-    return evidence.draw(result, image, heat_map(model, image, best, in_world), chances, similar)
+    return evidence.draw(result, image, heat_map(model, image, best, in_world), decision, similar)

@@ -46,14 +46,38 @@ def write_weights(folder: Path, weights: dict[str, np.ndarray]) -> str:
     return files.write_checked(folder, "weights-{}.safetensors", safetensors.numpy.save(weights)).name
 
 
+def to_parts(info: ModelInfo) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """What JSON can hold, and the arrays."""
+    judge = asdict(info.judge)
+    groups = {"familiarity": judge.pop("familiarity") or {}, **info.probes}
+    arrays = {f"{group}.{name}": array for group, own in groups.items() for name, array in own.items()}
+    facts = {"backbone": info.backbone, "views": info.views, "blocks": info.blocks}
+    return facts | judge | {"about": info.about, "photos": info.photos}, arrays
+
+
+def from_parts(facts: dict[str, Any], arrays: dict[str, np.ndarray], weights: str = "") -> ModelInfo:
+    groups: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in arrays.items():
+        group, _, name = key.partition(".")
+        groups.setdefault(group, {})[name] = array
+    labels = facts["labels"]
+    judge = Judge(
+        Labels(labels["countries"], [tuple(pair) for pair in labels["regions"]], labels.get("small", 0)),
+        facts["temperature"],
+        facts["region_temperature"],
+        facts["score"],
+        Record(**facts["record"]),
+        Record(**facts["region_record"]),
+        Familiarity(**groups.pop("familiarity")) if "familiarity" in groups else None,
+    )
+    shape = (facts["backbone"], facts["views"], facts["blocks"])
+    return ModelInfo(*shape, judge, facts["about"], facts.get("photos", {}), groups, weights)
+
+
 def write(folder: Path, info: ModelInfo) -> None:
     """The weights are already there. Replacing model.json is the one moment at which a folder's model changes."""
-    judge = asdict(info.judge)
-    arrays = {"familiarity": judge.pop("familiarity") or {}, **info.probes}
-    flat = {f"{group}.{name}": array for group, own in arrays.items() for name, array in own.items()}
-    fitted = files.write_checked(folder, "fitted-{}.safetensors", safetensors.numpy.save(flat)).name
-    facts = {"backbone": info.backbone, "views": info.views, "blocks": info.blocks, "fitted": fitted}
-    facts |= {**judge, "about": info.about, "photos": info.photos}
+    facts, arrays = to_parts(info)
+    fitted = facts["fitted"] = files.write_checked(folder, "fitted-{}.safetensors", safetensors.numpy.save(arrays)).name
     before = _named_files(folder)
     saved = {"format": FORMAT, "weights": info.weights, "digest": files.key_of(facts), **facts}
     files.write(folder / "model.json", files.to_json(saved))
@@ -96,25 +120,10 @@ def read(folder: Path) -> ModelInfo:
             if not files.is_whole(folder / name):
                 raise ValueError(f"{name} is missing or does not match its digest")
 
-        arrays: dict[str, dict[str, np.ndarray]] = {}
         if version == 1:
             saved |= {key: _record_of_format_1(saved[key]) for key in ("record", "region_record")}
-        else:
-            for key, array in safetensors.numpy.load(files.read(folder / names[1])).items():
-                group, _, name = key.partition(".")
-                arrays.setdefault(group, {})[name] = array
-        labels = saved["labels"]
-        judge = Judge(
-            Labels(labels["countries"], [tuple(pair) for pair in labels["regions"]], labels.get("small", 0)),
-            saved["temperature"],
-            saved["region_temperature"],
-            saved["score"],
-            Record(**saved["record"]),
-            Record(**saved["region_record"]),
-            Familiarity(**arrays.pop("familiarity")) if "familiarity" in arrays else None,
-        )
-        shape = (saved["backbone"], saved["views"], saved["blocks"])
-        return ModelInfo(*shape, judge, saved["about"], saved.get("photos", {}), arrays, weights)
+            return from_parts(saved, {}, weights)
+        return from_parts(saved, safetensors.numpy.load(files.read(folder / names[1])), weights)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError) as error:
         message = f"The model in {folder} is incomplete or damaged ({error}). Copy it or train it again."
         raise Damaged(message) from error

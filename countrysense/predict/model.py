@@ -139,6 +139,8 @@ class Model(Predictor):
     def evidence(self, image: Image.Image, outputs: Outputs, decision: Decision, result: Prediction) -> bytes:
         from . import evidence
 
+        if self.is_public:
+            return evidence.figure(self, image, decision, result, [])
         if self._training_photos is None:
             self._training_photos = evidence.TrainingPhotos(self)
         return evidence.figure(self, image, decision, result, self._training_photos.nearest(image, outputs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..console import UserError, one_line
 from ..data import countries
@@ -27,6 +27,7 @@ LANGUAGES = {
         "not_a_street": "No answer: this is not a street or another outdoor place",
         "error": "Cannot read it: {error}",
         "gps": "the file holds its GPS position, which the guess does not use",
+        "signs": "signs: {texts}",
         "or": " or ",
     },
     "et": {
@@ -40,13 +41,24 @@ LANGUAGES = {
         "not_a_street": "Vastust ei ole: see pole tänav ega muu paik õues",
         "error": "Ei saa lugeda: {error}",
         "gps": "failis on GPS-asukoht, mida pakkumine ei kasuta",
+        "signs": "sildid: {texts}",
         "or": " või ",
     },
 }
 
 
+class Marks(NamedTuple):
+    """What the evidence shows of a photo's signs."""
+
+    boxes: list[tuple[float, float, float, float]]  # left, top, right and bottom, as shares of the photo
+    speak_for: list[str]
+    before: float  # the probability of the top guess without them
+    after: float
+
+
 class Prediction(dict[str, Any]):
     figure: bytes | None = None
+    marks: Marks | None = None
 
     def __init__(self, lang: str, **entries: Any) -> None:
         super().__init__(entries)
@@ -79,7 +91,7 @@ class Prediction(dict[str, Any]):
         return result
 
     def __getattr__(self, name: str) -> Any:
-        if name in self or name in ("reason", "short_list", "region", "has_gps"):
+        if name in self or name in ("reason", "short_list", "region", "has_gps", "signs"):
             return self.get(name)
         raise AttributeError(name)
 
@@ -109,6 +121,11 @@ class Prediction(dict[str, Any]):
     def details(self) -> str:
         shown = [] if self.reason == "not_a_street" else self.get("top", [])[:3]
         parts = [", ".join(f"{entry['country']} {entry['probability']:.0%}" for entry in shown)]
+        if self.signs:
+            texts = [f"{sign['text']} ({sign['language']})" for sign in self.signs]
+            if len(texts) > TOP:
+                texts[TOP:] = ["…"]
+            parts.append(LANGUAGES[self.lang]["signs"].format(texts=", ".join(texts)))
         if self.has_gps:
             parts.append(LANGUAGES[self.lang]["gps"])
         return "; ".join(part for part in parts if part)
@@ -126,7 +143,7 @@ class Prediction(dict[str, Any]):
 
 COLUMNS = ["path", "answer", "reason", "region"]
 COLUMNS += [f"{kind}_{rank}" for rank in range(1, TOP + 1) for kind in ("guess", "probability")]
-COLUMNS += ["has_gps", "error"]
+COLUMNS += ["has_gps", "signs", "error"]
 
 
 def table(results: Iterable[Prediction]) -> "pd.DataFrame":
@@ -136,6 +153,7 @@ def table(results: Iterable[Prediction]) -> "pd.DataFrame":
     rows = []
     for result in results:
         row = {name: result.get(name) for name in ("path", "answer", "reason", "region", "has_gps", "error")}
+        row["signs"] = " | ".join(sign["text"] for sign in result.signs or ()) or None
         for rank, entry in enumerate(result.get("top", []), 1):
             row |= {f"guess_{rank}": entry["country"], f"probability_{rank}": round(entry["probability"], 6)}
         rows.append(row)

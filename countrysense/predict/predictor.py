@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +27,8 @@ from .prediction import LANGUAGES, Prediction
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ..extras.signs import Clue
+
 Photo = str | os.PathLike[str] | Image.Image
 Photos = Photo | Iterable[Photo]
 Countries = str | Iterable[str]
@@ -41,6 +43,7 @@ class Read(NamedTuple):
     image: Image.Image | None = None
     has_gps: bool = False
     error: str = ""
+    clue: "Clue | None" = None  # from its signs, if they were read
 
     def whole(self) -> Image.Image:
         if self.image is None:
@@ -51,6 +54,7 @@ class Read(NamedTuple):
 class Predictor(ABC):
     def __init__(self, info: ModelInfo, zero_shot: ZeroShot, size: int, folder: Path | None) -> None:
         self.info, self.zero_shot, self.size, self.folder = info, zero_shot, size, folder
+        self.is_public = False
         self._said: set[str] = set()
 
     @abstractmethod
@@ -65,7 +69,13 @@ class Predictor(ABC):
         facts = [self.info.backbone, f"{len(self.countries)} countries"]
         if self.info.about.get("drawn"):
             facts.append("trained on drawn scenes")
+        if self.is_public:
+            return ", ".join([Path(facts[0]).name, *facts[1:]])
         return f"{self.folder or 'zero-shot, not trained'} ({', '.join(facts)})"
+
+    def make_public(self) -> None:
+        """From now on, results show neither the model's folder nor its training photos."""
+        self.is_public = True
 
     @property
     def countries(self) -> list[str]:
@@ -87,13 +97,15 @@ class Predictor(ABC):
         lang: str = "en",
         only: Countries = (),
         together: bool = False,
+        signs: bool = False,
     ) -> Any:
         """A Prediction for a file or a PIL image; a list of them for a folder or a list.
 
         A single photo that cannot be read raises UserError. In a list it gets an entry with `error`.
-        With `together`, the photos are views of one spot and get one Prediction.
+        With `together`, the photos are views of one spot and get one Prediction. With `signs`, the text in a photo is
+        read and used as a clue.
         """
-        results = self.stream(photos, error_budget, lang, only, together)
+        results = self.stream(photos, error_budget, lang, only, together, signs)
         is_one = isinstance(photos, Image.Image) or (_is_path(photos) and not os.path.isdir(_expanded(photos)))
         return _the_one(results) if together or is_one else list(results)
 
@@ -104,9 +116,10 @@ class Predictor(ABC):
         lang: str = "en",
         only: Countries = (),
         together: bool = False,
+        signs: bool = False,
     ) -> Prediction:
         """A prediction whose `figure` shows the evidence, as a PNG."""
-        return _the_one(self.stream(photos, error_budget, lang, only, together, explain=True))
+        return _the_one(self.stream(photos, error_budget, lang, only, together, signs, explain=True))
 
     def table(
         self,
@@ -115,9 +128,10 @@ class Predictor(ABC):
         lang: str = "en",
         only: Countries = (),
         together: bool = False,
+        signs: bool = False,
     ) -> "pd.DataFrame":
         """The predictions as a flat table."""
-        return prediction.table(self.stream(photos, error_budget, lang, only, together))
+        return prediction.table(self.stream(photos, error_budget, lang, only, together, signs))
 
     def stream(
         self,
@@ -126,12 +140,13 @@ class Predictor(ABC):
         lang: str = "en",
         only: Countries = (),
         together: bool = False,
+        signs: bool = False,
         explain: bool = False,
     ) -> Iterator[Prediction]:
         if lang not in LANGUAGES:
             raise UserError(f"lang must be one of {', '.join(LANGUAGES)}, not {lang!r}.")
         budget, names = checked("error_budget", error_budget), self._named(only)
-        chunks = self.read_chunks(photos)
+        chunks = self.read_chunks(photos, signs)
         if together:
             spot = [one for chunk in chunks for one in chunk]
             yield self._together(spot, budget, lang, names, explain)
@@ -163,7 +178,12 @@ class Predictor(ABC):
             say(text)
 
     def _result(self, one: Read, outputs: Outputs, decision: Decision, lang: str, explain: bool) -> Prediction:
+        before = decision
+        if one.clue:
+            decision = one.clue.applied(decision, self.info.labels)
         result = Prediction.of(decision, self.info.labels, lang, one.path, has_gps=one.has_gps, model=str(self))
+        if one.clue:
+            result["signs"], result.marks = one.clue.listed(lang), one.clue.marks(before, decision, lang)
         if explain and one.image:
             result.figure = self.evidence(one.image, outputs, decision, result)
         return result
@@ -184,7 +204,10 @@ class Predictor(ABC):
         if len(images) > 1:
             decision.withdraw()
         path = " + ".join(one.path or "image" for one in spot)
-        whole = Read(path, images[int(is_place.argmax())], any(one.has_gps for one in spot))
+        shown = spot[int(is_place.argmax())]
+        whole = shown._replace(path=path, has_gps=any(one.has_gps for one in spot))
+        if shown.clue:
+            whole = whole._replace(clue=shown.clue.joined(one.clue for one in spot if one.clue and one is not shown))
         return self._result(whole, mean, decision, lang, explain)
 
     def _named(self, only: Countries) -> list[str]:
@@ -198,12 +221,17 @@ class Predictor(ABC):
                 raise UserError(f"only: there is no country {name!r}.{did_you_mean(name, known)}")
         return names
 
-    def read_chunks(self, photos: Photos) -> Iterator[list[Read]]:
+    def read_chunks(self, photos: Photos, signs: bool = False) -> Iterator[list[Read]]:
+        read_signs = None
+        if signs:
+            from ..extras.signs import reader
+
+            read_signs = reader()
         waiting = _each_photo(photos)
         chunks = iter(lambda: list(islice(waiting, CHUNK)), [])
-        return ahead(lambda chunk: [self._read(one) for one in chunk], chunks)
+        return ahead(lambda chunk: [self._read(one, read_signs) for one in chunk], chunks)
 
-    def _read(self, one: Photo | Read) -> Read:
+    def _read(self, one: Photo | Read, read_signs: "Callable[[bytes | Image.Image], Clue] | None") -> Read:
         if isinstance(one, Read):
             return one
         path = None if isinstance(one, Image.Image) else walking.printable(os.fspath(one))
@@ -212,7 +240,8 @@ class Predictor(ABC):
                 source = one if isinstance(one, Image.Image) else files.read(one)
                 image, _ = photo.read_photo(source, max(photo.SIZE, self.size))
                 has_gps = photo.position(source) is not None
-            return Read(path, photo.decode(photo.encode(image)).copy(), has_gps)
+                clue = read_signs(source) if read_signs else None
+            return Read(path, photo.decode(photo.encode(image)).copy(), has_gps, clue=clue)
         except (photo.BadPhoto, photo.NoMemory) as error:
             return Read(path, error=str(error))
         except OSError as error:
@@ -229,7 +258,7 @@ def what_it_would_take(info: ModelInfo, budget: float) -> str:
     times = record.growth_needed(budget)
     if times is None:
         return f"{text} For {100 * budget:g}%, the model itself must get better, most likely from many more photos."
-    photos = len(info.photos.get("id", ())) or 20 * len(record.score)  # format 1 recorded a twentieth of them
+    photos = len(info.photos.get("split", ())) or 20 * len(record.score)  # format 1 recorded a twentieth of them
     more = float(f"{(times - 1) * photos:.2g}")
     return f"{text} For {100 * budget:g}% it needs about {more:,.0f} more photos in all, by estimate."
 

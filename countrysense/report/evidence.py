@@ -7,11 +7,13 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from ..console import one_line
 from ..data import countries
+from ..predict.decide import Decision
 from ..predict.prediction import Prediction
 from . import maps
 from .plots import BLUE, name_ticks, png
@@ -21,6 +23,9 @@ TITLES: dict[str, dict[str, Any]] = {
         "photo": "The photo",
         "heat": "Patches that spoke for {best}",
         "key": ["a little", "most"],
+        "signs": "The marked signs speak for {countries}.",
+        "no_signs": "The marked signs speak for no country in particular.",
+        "moved": "With them, {best} goes from {before:.0%} to {after:.0%}.",
         "top": "The likeliest countries",
         "similar": "The most similar training photos",
     },
@@ -28,17 +33,32 @@ TITLES: dict[str, dict[str, Any]] = {
         "photo": "Foto",
         "heat": "Lapid, mis toetasid pakkumist {best}",
         "key": ["veidi", "enim"],
+        "signs": "Märgitud sildid viitavad riikidele: {countries}.",
+        "no_signs": "Märgitud sildid ei viita ühelegi kindlale riigile.",
+        "moved": "{best}: siltideta {before:.0%}, siltidega {after:.0%}.",
         "top": "Tõenäolisimad riigid",
         "similar": "Sarnaseimad treeningfotod",
     },
 }
 
 
+def _mark_signs(axes: Any, image: Image.Image, result: Prediction) -> str:
+    """Frames each sign, and gives the caption."""
+    assert result.marks
+    titles, marks = TITLES[result.lang], result.marks
+    for left, top, right, bottom in np.array(marks.boxes).reshape(-1, 4) * (image.size * 2):
+        for colour, width in (("black", 3), ("cyan", 1.5)):
+            axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color=colour, lw=width))
+    favoured = titles["signs" if marks.speak_for else "no_signs"].format(countries=", ".join(marks.speak_for[:4]))
+    moved = titles["moved"].format(best=result.top[0]["country"], before=marks.before, after=marks.after)
+    return one_line(f"{favoured} {moved}")
+
+
 def draw(
     result: Prediction,
     image: Image.Image,
     heat: np.ndarray,
-    chances: dict[str, float],
+    decision: Decision,
     similar: Sequence[tuple[Image.Image, str]],
 ) -> bytes:
     titles, is_panorama = TITLES[result.lang], image.width > 2.5 * image.height
@@ -57,8 +77,10 @@ def draw(
     key.set_ticks([0, 1], labels=titles["key"])
     for axes in (plain, marked):
         axes.set_axis_off()
+    if result.marks:
+        rows[0].supxlabel(_mark_signs(plain, image, result), fontsize=10, parse_math=False, wrap=True)
 
-    values = maps.by_code(chances)
+    values = maps.by_code(dict(zip(decision.names, decision.chances.tolist(), strict=True)))
     panels = rows[1].subplots(1, 2 if values else 1, squeeze=False)[0]
     bars, top = panels[0], [entry["probability"] for entry in result.top]
     bars.bar_label(bars.barh(range(len(top)), top, color=BLUE), [f"{share:.0%}" for share in top], padding=2)

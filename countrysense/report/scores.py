@@ -62,7 +62,7 @@ class Scores:
         pairs = zip(self.decisions, self.every_photo.path, strict=True)
         table = prediction.table(Prediction.of(decision, self.info.labels, "en", path) for decision, path in pairs)
         table.insert(1, "truth", self.every_photo.country.to_numpy())
-        return table.drop(columns=["has_gps", "error"])
+        return table.drop(columns=["has_gps", "signs", "error"])
 
     def metrics(self) -> dict[str, Any]:
         scores = {name: metrics.score(logits, self.truth) for name, logits in self.logits.items()}

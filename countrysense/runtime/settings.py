@@ -178,6 +178,7 @@ def checked(name: str, value: Any) -> Any:
         except re.error as error:
             raise SettingError(f"group_by is not a regular expression: {error}.") from error
     is_path = name == "work" or (name == "source" and value not in NAMED_SOURCES)
+    is_path |= name in ("teacher", "unlabelled") and value not in ("", "over_cap")
     if is_path or (name.endswith("backbone") and files.listing(Path(value).expanduser(), r".*config\.json")):
         return os.path.abspath(os.path.expanduser(value))
     if name.endswith("backbone") and value.startswith("ViT-"):  # one name for one model

@@ -12,8 +12,8 @@ from ..predict import folder as model_folder
 from ..runtime import settings
 from ..runtime.settings import Config
 from . import loading, scan
-from .recipe import Recipe, code_note, setting_changes
-from .training import up_to_date
+from .recipe import code_note, setting_changes
+from .training import recipe_of, up_to_date
 from .work import Work, opened
 
 SCORES_FOLDER = "countrysense-scores"  # for a model that lies in no work folder
@@ -37,12 +37,12 @@ def notes_on(work: Work, split: Callable[[], pd.DataFrame]) -> list[str]:
     info = model_folder.read(work.run_folder / "model")
     work.will_train = False
     try:
-        recipe = Recipe.of(work.cfg, split())
+        recipe = recipe_of(work, split())
     except UserError as error:
         if work.cfg.given.keys() & {"source", *work.cfg.of("download", "clean", "split")}:
             raise  # this very call is at fault
         work.source = scan.as_last_read(work)
-        return [f"This model may be out of date, since its source cannot be split as it is now. {error}"]
+        return [f"This model may be out of date, since it could not be trained again as things are. {error}"]
     changes = recipe.changes(info)
     own = info.about.get("functions", {})
     reasons = [reason for name, reason in changes.items() if name not in own]

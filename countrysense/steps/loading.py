@@ -1,4 +1,4 @@
-"""cs.load: find the model that a path or a Config stands for."""
+"""Find the model that a path or a Config stands for, and load it in PyTorch."""
 
 import json
 import os
@@ -17,7 +17,6 @@ Place = str | os.PathLike[str] | Config
 
 
 def load(model: Place | None = None, precision: str = "auto", device: str = "auto") -> Model:
-    """From a model folder, a work folder or a Config. With none: the default work folder's model, or else zero-shot."""
     if isinstance(model, Config) and device == "auto":
         device = model.device
     hardware = Hardware(checked("precision", precision), checked("device", device))

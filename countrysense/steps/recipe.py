@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,8 +16,20 @@ from ..predict.folder import ModelInfo
 from ..runtime import files, fingerprint
 from ..runtime.settings import defaults_for
 
-MANIFEST = ("id", "country", "region", "split")
+MANIFEST = ("id", "country", "region", "split", "small", "group", "role")
 CODE = fingerprint.of_training_code()  # as it was when this process loaded it
+
+
+@dataclass
+class Lesson:
+    teacher: Path
+    weights: str  # the name of the teacher's, which holds their checksum
+    unlabelled: list[str]  # ids
+    also_seen: list[str]  # all the photos beyond its own that the student learns from, directly or not
+
+    def digests(self) -> dict[str, str]:
+        found = {"teacher": self.weights, "unlabelled": files.key_of(self.unlabelled) if self.unlabelled else ""}
+        return {name: digest for name, digest in found.items() if digest}
 
 
 @dataclass
@@ -25,6 +38,7 @@ class Recipe:
     photos: pd.DataFrame  # of the split, with `trains` and `tunes`
     functions: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the user's own
     digests: dict[str, str] = field(default_factory=dict)  # of those, before they ran
+    lesson: Lesson | None = None
 
     @classmethod
     def of(cls, cfg: Settings, photos: pd.DataFrame, **functions: Callable[..., Any] | None) -> "Recipe":
@@ -48,6 +62,7 @@ class Recipe:
         values = self.cfg.of(*TRAINING[: phase + 1]) | {"seed": self.cfg.seed}
         values = {name: value for name, value in values.items() if value != SETTINGS[name].default}
         values["backbone"] = fingerprint.of_backbone(self.cfg.backbone)
+        values |= self.lesson.digests() if self.lesson else {}
         values.pop("learn_small", None)  # it shows in the rows
         used = self.photos[self.photos.trains | self.photos.tunes]
         regions = used.region if self.cfg.regions else [""] * len(used)
@@ -66,19 +81,27 @@ class Recipe:
             "seed": self.cfg.seed,
             "fingerprint": fingerprint.of_backbone(self.cfg.backbone),
             "functions": functions,
+            "lesson": self.lesson.digests() if self.lesson else {},
+            "also_seen": self.lesson.also_seen if self.lesson else [],
             "code": CODE,
             "version": __version__,
             "drawn": self.cfg.source == "demo",
         }
 
     def manifest(self) -> dict[str, list[Any]]:
-        return {name: self.photos[name].tolist() for name in (*MANIFEST, "small")}
+        return {name: self.photos[name].tolist() for name in MANIFEST}
 
     def changes(self, info: ModelInfo) -> dict[str, str]:
         """How this differs from what the model was made from: a few words for each setting, function or `photos`."""
         found = setting_changes(info, self.cfg)
         if not self.photos.small.any():
             found.pop("learn_small", None)
+        taught = info.about.get("lesson", {})
+        for name, digest in (self.lesson.digests() if self.lesson else {}).items():
+            if name in taught:
+                found.pop(name, None)
+                if taught[name] != digest:
+                    found[name] = "the teacher has changed" if name == "teacher" else "the unlabelled photos differ"
         had = info.about.get("functions", {})
         for name in sorted({*had, *self.functions}):
             if name not in had:
@@ -129,11 +152,15 @@ def settings_of(info: ModelInfo) -> dict[str, Any]:
     return {name: info.about["settings"].get(name, usual[name]) for name in names} | {"seed": info.about.get("seed")}
 
 
+def _shown(value: object) -> object:
+    return "none" if value == "" else value
+
+
 def setting_changes(info: ModelInfo, cfg: Settings) -> dict[str, str]:
     found = {}
     for name, old in settings_of(info).items():
         if name != "backbone" and old is not None and old != getattr(cfg, name):
-            found[name] = f"{name} was {old} and is now {getattr(cfg, name)}"
+            found[name] = f"{name} was {_shown(old)} and is now {_shown(getattr(cfg, name))}"
     if info.about["fingerprint"] != fingerprint.of_backbone(cfg.backbone):
         found["backbone"] = f"backbone was {info.backbone} and is now {cfg.backbone}"
         if info.backbone == cfg.backbone:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..console import UserError, listed
-from ..data import borders, cleaning, countries, splitting
+from ..data import cleaning, countries
 from ..data.thumbs import Thumbs
 from ..data.walking import printable
 from ..model import backbone, zeroshot
@@ -18,12 +18,12 @@ from ..report.scores import Scores
 from ..report.summary import Summary
 from ..runtime import files
 from ..runtime.workdir import Files, WorkFolder
-from ..train.frozen import FrozenBackbone
 from . import runs
 from .loading import work_folder_of
+from .outputs import outputs_of
+from .overlap import is_new
 from .recipe import settings_of
 from .scan import read_source
-from .training import outputs_of
 from .work import Work
 
 Folder = str | os.PathLike[str]
@@ -111,7 +111,11 @@ def other_photos(work: Work, model: Model, path: Path) -> tuple[pd.DataFrame, li
     at_hand = seen[np.array([thumbs.has_picture(name) for name in seen.id], bool)]
     photos = photos[~photos.id.isin(seen.id)]
     if len(at_hand) and len(photos):
-        photos = photos[_is_new(work, photos, thumbs.table(at_hand))]
+        photos = photos[is_new(work, photos, thumbs.table(at_hand))]
+    taught = pd.DataFrame({"id": model.info.about.get("also_seen", []), "path": "", "lat": np.nan, "lon": np.nan})
+    photos, taught = photos[~photos.id.isin(taught.id)], taught[taught.id.map(thumbs.has_picture).astype(bool)]
+    if len(taught) and len(photos):
+        photos = photos[is_new(work, photos.assign(country=""), thumbs.table(taught).assign(country=""))]
     if not photos.country.isin(model.countries[: model.info.labels.kept]).any():
         message = f"{path} has no usable photo of a country that the model knows and a place that it has not seen."
         if cfg.group_by:
@@ -131,28 +135,3 @@ def other_photos(work: Work, model: Model, path: Path) -> tuple[pd.DataFrame, li
     if strangers := sorted(set(photos.country) - set(model.countries)):
         notes.append(f"Outside the table, since the model does not know them: {listed(strangers)}.")
     return photos, notes
-
-
-def _is_new(work: Work, photos: pd.DataFrame, seen: pd.DataFrame) -> np.ndarray:
-    """Whether each photo is no copy of one in `seen`, and of no place in it by name, by position or by its looks."""
-    from scipy.spatial import KDTree
-
-    cfg, both = work.cfg, pd.concat([seen, photos])
-    originals = cleaning.find_originals(both, lambda rows: work.thumbs.sketches(both.id.iloc[rows]), cfg)
-    is_new = originals[len(seen) :] >= len(seen)
-
-    places = {splitting.place_of(path, cfg.group_by) for path in seen.path} - {None}
-    is_new &= np.array([splitting.place_of(path, cfg.group_by) not in places for path in photos.path], bool)
-
-    placed, has_position = seen.dropna(subset="lat"), photos.lat.notna().to_numpy()
-    if len(placed) and has_position.any():
-        tree = KDTree(borders.in_metres(placed.lat.to_numpy(), placed.lon.to_numpy()))
-        metres, _ = tree.query(borders.in_metres(photos.lat.to_numpy(), photos.lon.to_numpy())[has_position])
-        is_new[has_position] &= metres > borders.ONE_PLACE
-
-    if cfg.twin_similarity < 1:
-        features = FrozenBackbone(cfg.group_backbone, 2, 1, work.root, both.id, work.hardware()).features()
-        ours, theirs = np.split(features, [len(seen)])
-        alike = splitting.closest(theirs, photos.country.to_numpy(), ours, seen.country.to_numpy())
-        is_new &= alike < cfg.twin_similarity
-    return is_new

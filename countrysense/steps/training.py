@@ -1,19 +1,19 @@
 """Around the two phases: what they are given, and turning trained weights into a calibrated, saved model."""
 
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 import torch
 
 from ..config import Settings
 from ..console import listed, say
 from ..data.cleaning import some
-from ..data.thumbs import Thumbs
 from ..model import backbone
 from ..model.labels import Labels
 from ..model.network import Network
+from ..model.zeroshot import ZeroShot
 from ..predict import folder as model_folder
 from ..predict.decide import Judge, Outputs
 from ..predict.familiarity import Familiarity
@@ -22,13 +22,13 @@ from ..predict.model import Model
 from ..report import phases
 from ..report.summary import Tile
 from ..runtime import checkpoints, files
-from ..runtime.store import Store
 from ..train.batches import Batches
-from ..train.frozen import FrozenBackbone, held, sweep
+from ..train.frozen import FrozenBackbone, held
 from ..train.loop import History
 from ..train.phase import Phase
 from ..train.probe import Head, best_probe
-from . import runs
+from . import runs, teaching
+from .outputs import outputs_of
 from .photos import frozen_over
 from .recipe import CODE, Recipe
 from .work import Work
@@ -42,6 +42,11 @@ def check_backbones(cfg: Settings) -> None:
     backbone.check(cfg.backbone)
     if cfg.twin_similarity < 1:
         backbone.check(cfg.group_backbone)
+
+
+def recipe_of(work: Work, photos: pd.DataFrame, **functions: Callable[..., Any] | None) -> Recipe:
+    recipe = Recipe.of(work.cfg, photos, **functions)
+    return teaching.with_lesson(work, recipe) if work.cfg.teacher or work.cfg.unlabelled else recipe
 
 
 def announce(work: Work, recipe: Recipe) -> None:
@@ -66,7 +71,10 @@ def phase_of(work: Work, recipe: Recipe, number: int, force: bool, head: Head | 
     if force:  # a forced run resumes itself, but not the one that made the current model
         key = files.key_of(key, [info.weights for info in runs.models(work.run_folder).values()])
     saver = checkpoints.Checkpoints(work.run_folder / "checkpoints", key, cfg.checkpoint_seconds, CODE)
-    return Phase(number, cfg, recipe.photos, recipe.labels(), saver, head, **recipe.functions)
+    photos, labels, targets = recipe.photos, recipe.labels(), None
+    if recipe.lesson:
+        photos, targets = teaching.taught(work, recipe, labels)
+    return Phase(number, cfg, photos, labels, saver, head, targets, **recipe.functions)
 
 
 def features_of(work: Work, recipe: Recipe, labels: Labels, for_training: bool = True) -> tuple[Labelled, Labelled]:
@@ -94,19 +102,6 @@ def samples(work: Work, recipe: Recipe) -> list[Tile]:
     return tiles
 
 
-def outputs_of(model: Model, work: Path, ids: list[str], label: str) -> Outputs:
-    """What a model makes of stored photos. The rows are saved as they come, and never computed twice."""
-    with Store(work / "outputs" / f"{Path(model.info.weights).stem}-{model.info.views}") as store:
-        missing = [row for row, name in enumerate(ids) if name not in store]
-        if missing:
-            thumbs, cut = Thumbs.for_input(work, model.size), (model.info.views, model.size)
-            for chunk, squares, counts in sweep(thumbs, ids, missing, cut, model.hardware, label):
-                outputs = model.averaged(squares.numpy(), counts)
-                rows = (safetensors.numpy.save(outputs.rows([i])._asdict()) for i in range(len(chunk)))
-                store.add((name, row, None) for name, row in zip(chunk, rows, strict=True))
-    return Outputs.join(Outputs(**safetensors.numpy.load(data)) for data in store.get(ids))
-
-
 def familiarity_of(frozen: FrozenBackbone, photos: pd.DataFrame) -> Familiarity:
     """`photos` are the training photos, indexed by their rows in `frozen`."""
     chosen = some(photos, FAMILIAR_PHOTOS)
@@ -114,10 +109,16 @@ def familiarity_of(frozen: FrozenBackbone, photos: pd.DataFrame) -> Familiarity:
     return Familiarity.fit(frozen.features(chosen.index), groups.to_numpy())
 
 
+def certify(judge: Judge, outputs: Outputs, zero_shot: ZeroShot, val: pd.DataFrame) -> None:
+    truth = judge.labels.of(val)
+    tunes = (val.role == "tune").to_numpy() & (truth[:, 0] >= 0)
+    certifies = val.id.isin(val.groupby("group").id.min()).to_numpy()  # one photo of a place: they must be independent
+    judge.calibrate(outputs, zero_shot, truth, tunes, certifies, has_region=(val.region != "").to_numpy())
+
+
 def calibrate(work: Work, model: Model, recipe: Recipe) -> None:
     """Fit all that is fitted after training: what is familiar, the best linear probe, and when to answer."""
     info, photos, cfg = model.info, recipe.photos, recipe.cfg
-    truth = info.labels.of(photos)
     train, tune = features_of(work, recipe, info.labels, for_training=False)
     info.probes["best_probe"], info.about["best_probe"] = best_probe(
         train, tune, info.labels, cfg, model.hardware.device
@@ -125,18 +126,8 @@ def calibrate(work: Work, model: Model, recipe: Recipe) -> None:
     frozen = frozen_over(work, photos, cfg.backbone, cfg.views, for_training=False)
     info.judge.familiarity = familiarity_of(frozen, photos[photos.trains])
 
-    is_val = (photos.split == "val").to_numpy()
-    val, truth = photos[is_val], truth[is_val]
-    info.judge.calibrate(
-        outputs_of(model, work.root, list(val.id), "Calibrating"),
-        model.zero_shot,
-        truth,
-        tunes=(val.role == "tune").to_numpy() & (truth[:, 0] >= 0),
-        certifies=val.id.isin(
-            val.groupby("group").id.min()
-        ).to_numpy(),  # one photo of a place: they must be independent
-        has_region=(val.region != "").to_numpy(),
-    )
+    val = photos[photos.split == "val"]
+    certify(info.judge, outputs_of(model, work.root, list(val.id), "Calibrating"), model.zero_shot, val)
     info.photos, info.about["twins"] = recipe.manifest(), work.done["split"].metrics["twins"]
 
 

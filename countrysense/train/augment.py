@@ -1,4 +1,4 @@
-"""Random changes that keep a photo's country: a crop, and a little colour. Never a mirror image or a turn."""
+"""Random changes that keep a photo's country. Never a mirror image, a turn or a shear."""
 
 import math
 
@@ -7,6 +7,11 @@ import torch
 from torch import Tensor
 
 from ..model.views import Box
+
+KEEP_THE_COUNTRY = (
+    "Identity", "TranslateX", "TranslateY", "Brightness", "Color", "Contrast", "Sharpness", "Posterize", "Solarize",
+    "AutoContrast", "Equalize",
+)  # fmt: skip
 
 
 def crop_of_square(square: Box, smallest: float, rng: np.random.Generator) -> Box:
@@ -41,3 +46,27 @@ def jitter(pixels: Tensor, factors: Tensor) -> Tensor:
     pixels = (pixels * brightness).clamp(0, 1)
     pixels = torch.lerp(grey(pixels).mean((2, 3), keepdim=True), pixels, contrast).clamp(0, 1)
     return torch.lerp(grey(pixels), pixels, saturation).clamp(0, 1)
+
+
+def randaugment(squares: Tensor, strength: int, seeds: Tensor) -> Tensor:
+    """torchvision's RandAugment on (batch, size, size, 3) bytes: two random operations for each photo."""
+    from torchvision.transforms import v2
+
+    transform = v2.RandAugment(magnitude=strength, fill=128)
+    operations = transform._AUGMENTATION_SPACE.items()
+    transform._AUGMENTATION_SPACE = {name: how for name, how in operations if name in KEEP_THE_COUNTRY}
+    changed = []
+    with torch.random.fork_rng([]):
+        for square, seed in zip(squares, seeds.tolist(), strict=True):
+            torch.default_generator.manual_seed(seed)
+            changed.append(transform(square.permute(2, 0, 1)).permute(1, 2, 0))
+    return torch.stack(changed)
+
+
+def paste_piece(square: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """CutMix: a random piece of `other` in its own place, and the share of the square that it covers."""
+    side = round(len(square) * math.sqrt(rng.uniform(0, 0.5)))
+    top, left = rng.integers(len(square) - side + 1, size=2)
+    mixed = square.copy()
+    mixed[top : top + side, left : left + side] = other[top : top + side, left : left + side]
+    return mixed, (side / len(square)) ** 2

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import Settings
@@ -40,11 +39,15 @@ class Part(NamedTuple):
 def can_cache_tokens(cfg: Settings, own_augment: Augment | None = None) -> bool:
     """Only if the frozen blocks get the same input in every epoch."""
     drops_early = cfg.drop_early and cfg.keep_patches != 1
-    return cfg.crop == 1 and cfg.jitter == 0 and not drops_early and own_augment is None
+    changes_pixels = cfg.crop < 1 or cfg.jitter or cfg.randaugment or cfg.cutmix or own_augment
+    return not (changes_pixels or drops_early)
 
 
 class Batches:
-    """All the steps of one phase. `rows` are the training photos, and `truth` is what `labels.of` gives for all."""
+    """All the steps of one phase. `rows` are the training photos, and `truth` is what `labels.of` gives for all.
+
+    Soft `targets`, a row of probabilities for each photo, take the place of the countries in `truth`.
+    """
 
     def __init__(
         self,
@@ -55,8 +58,10 @@ class Batches:
         cfg: Settings,
         phase: int,
         own_augment: Augment | None = None,
+        targets: np.ndarray | None = None,
     ) -> None:
         self.frozen, self.truth, self.labels, self.cfg, self.own_augment = frozen, truth, labels, cfg, own_augment
+        self.rows, self.targets = rows, targets
         self.seed = [cfg.seed + cfg.train_seed, phase]
         self.steps: list[np.ndarray] = []  # the rows of each batch
         for epoch in range(cfg.epochs):
@@ -109,7 +114,8 @@ class Batches:
             view_count = len(squares)
         view = int(rng.integers(view_count))
         sample = {
-            "truth": self.truth[row],
+            "target": self.target(row),
+            "region": self.truth[row, 1],
             "colour": rng.uniform(1 - cfg.jitter, 1 + cfg.jitter, 3).astype(np.float32),
             "dropout_mask": (rng.random(shape.width) >= cfg.dropout) / np.float32(1 - cfg.dropout),
             "patches": np.sort(rng.permutation(shape.patches)[:kept]),
@@ -122,17 +128,35 @@ class Batches:
             box = augment.crop_of_photo(image.width, image.height, cfg.crop, rng)
         elif cfg.crop < 1:
             box = augment.crop_of_square(box, cfg.crop, rng)
-        return sample | {"square": views.cut(image, box, shape.size)}
+        sample["square"] = views.cut(image, box, shape.size)
+        noise, mixing = rng.spawn(2)
+        sample["noise_seed"] = np.array(noise.integers(2**62))
+        return self.cutmix(sample, mixing) if mixing.random() < cfg.cutmix else sample
+
+    def target(self, row: int) -> np.ndarray:
+        if self.targets is not None:
+            return self.targets[row]
+        return (np.arange(len(self.labels.countries)) == self.truth[row, 0]).astype(np.float32)
+
+    def cutmix(self, sample: dict[str, np.ndarray], rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """A piece of another training photo goes in, and its country gets that share of the target."""
+        other = rng.choice(self.rows)
+        squares, _ = views.squares(self.frozen.thumbs.images([self.frozen.ids[other]]), 1, self.frozen.shape.size)
+        square, share = augment.paste_piece(sample["square"], squares[0], rng)
+        target = (1 - share) * sample["target"] + share * self.target(other)
+        return sample | {"square": square, "target": target, "region": np.array(-1)}
 
     def parts(self, batch: dict[str, Tensor], step: int) -> Iterator[Part]:
         hardware, cache = self.frozen.hardware, self.frozen.cache
         photos = max(1, self.tokens_at_once // (1 + self.patches_at(step)))
-        for start in range(0, len(batch.get("truth", ())), photos):
-            part = {name: hardware.upload(tensor[start : start + photos]) for name, tensor in batch.items()}
+        for start in range(0, len(batch.get("target", ())), photos):
+            on_host = {name: tensor[start : start + photos] for name, tensor in batch.items()}
+            part = {name: hardware.upload(tensor) for name, tensor in on_host.items()}
+            if self.cfg.randaugment:
+                part["square"] = augment.randaugment(part["square"], self.cfg.randaugment, on_host["noise_seed"])
             tokens = cache.tokens(part) if cache else self.run_frozen_blocks(part, [step, start])
-            countries, regions = part["truth"].T
-            targets = F.one_hot(countries, len(self.labels.countries)).float()
-            yield Part(tokens, part["dropout_mask"], targets, regions, len(tokens) / len(self.steps[step]))
+            share = len(tokens) / len(self.steps[step])
+            yield Part(tokens, part["dropout_mask"], part["target"], part["region"], share)
 
     def pixels(self, part: dict[str, Tensor], place: list[int]) -> Tensor:
         """The photos of a part as the model sees them."""

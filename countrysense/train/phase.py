@@ -34,6 +34,7 @@ class Phase:
     labels: Labels
     checkpoints: Checkpoints
     head: Head | None = None  # where phase 1 left it
+    targets: np.ndarray | None = None  # (photos, countries): a teacher's, in place of the labels
     augment: Augment | None = None
     loss: Criterion | None = None
 
@@ -45,6 +46,7 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
         hardware.share(phase)
     if phase.number == 1:  # only the head learns, from whole photos
         cfg = replace(cfg, epochs=cfg.probe_epochs, head_lr=cfg.probe_lr, keep_patches=1.0, blend=1.0)
+        cfg = replace(cfg, randaugment=0, cutmix=0.0)
     truth = labels.of(photos)
     train, tune = np.flatnonzero(photos.trains), np.flatnonzero(photos.tunes)
 
@@ -54,7 +56,7 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
         frozen.fill_cache(np.concatenate([train, tune]))
     else:
         held.clear()  # another run's tokens would only take the GPU's memory
-    batches = Batches(frozen, train, truth, labels, cfg, phase.number, phase.augment)
+    batches = Batches(frozen, train, truth, labels, cfg, phase.number, phase.augment, phase.targets)
     loss = Loss(labels, truth[train, 0], cfg, hardware.device, phase.loss)
 
     def validate(network: Network) -> dict[str, float]:

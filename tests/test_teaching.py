@@ -1,0 +1,130 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import put, save_scenes, scene, stop_at_checkpoint, weights
+from PIL import Image
+
+import countrysense as cs
+from countrysense.train import augment, phase
+
+
+@pytest.fixture
+def lessons(monkeypatch):
+    """What each phase 2 is given."""
+    given, train = [], phase.train_phase
+    monkeypatch.setattr(phase, "train_phase", lambda job: given.append(job) or train(job))
+    return given
+
+
+def student(work, **settings):
+    return cs.Config(work=work, **{"name": "student", "teacher": work / "fast", "epochs": 1} | settings)
+
+
+def test_targets_are_half_the_label_and_half_the_softened_teacher(work, scenes, lessons):
+    cs.finetune(student(work, balance="none"))
+    (job,), teacher = lessons, cs.load(work / "fast", "float32")
+    row = int(np.flatnonzero(job.photos.trains)[0])
+    logits = teacher.network(teacher.pixels(scenes / job.photos.path[row])).mean(0).detach()
+    label = torch.tensor([name == job.photos.country[row] for name in teacher.countries])
+    expected = 0.5 * (logits / teacher.info.judge.temperature / 1.5).softmax(0) + 0.5 * label
+    assert job.targets[row] == pytest.approx(expected.numpy(), abs=1e-3)
+    assert not job.targets[~job.photos.trains].any()
+
+
+def test_unlabelled_photos_are_cleaned_and_never_show_a_held_out_place(work, scenes, lessons, capsys):
+    held_out = cs.split(cs.Config(work=work)).photos.query("split == 'test'").path
+    save_scenes("more", "Aridia", range(60, 66))
+    shutil.copy(scenes / held_out.iloc[0], "more/copy.jpg")
+    put("more/smaller.jpg", Image.open(scenes / held_out.iloc[1]).resize((300, 168)))
+    put("more/black.jpg", scene("Aridia", 0).point(lambda _: 0))
+    summary = cs.evaluate(student(work, unlabelled="more"))
+    assert "Of 9 unlabelled photos, 6 are used" in capsys.readouterr().err
+    (job,) = lessons
+    assert job.photos.trains.tail(6).all()
+    assert job.photos.country.tail(6).mode()[0] == "Mexico"
+    assert job.targets[-6:].sum(1) == pytest.approx(1)
+    assert summary.metrics["photos"] == 16
+
+    save_scenes("on/MX", "Aridia", range(64, 68))  # two of them are among the unlabelled
+    assert cs.evaluate(student(work), on="on").metrics["photos"] == 2
+
+
+def test_photos_over_the_cap_can_serve(quick, lessons):
+    cs.finetune(cs.Config(**quick, max_images=30, epochs=1))
+    cs.finetune(student(Path("countrysense-work"), unlabelled="over_cap"))
+    assert len(lessons[1].photos) - len(lessons[0].photos) == 40
+
+
+def test_a_student_teaches_in_its_turn_and_is_stale_only_when_its_teacher_changes(work, lessons, capsys):
+    save_scenes("more", "Aridia", range(60, 63))
+    cs.finetune(student(work, unlabelled="more"))
+    second = student(work, name="second", teacher=work / "student")
+    cs.finetune(second)
+    assert len(json.loads((work / "second/model/model.json").read_bytes())["about"]["also_seen"]) == 3
+    shutil.copytree(work / "student/model", "moved")
+    cs.finetune(student(work, name="second", teacher="moved"))
+    assert len(lessons) == 2
+    cs.finetune(student(work, epochs=2))
+    cs.finetune(second)
+    assert "Training again, since the teacher has changed" in capsys.readouterr().err
+    assert len(lessons) == 4
+
+
+def test_a_teacher_that_has_seen_the_test_is_refused(work, trained, quick, scenes, no_training):
+    with pytest.raises(cs.UserError, match="teacher trained on .* validation and test photos"):
+        cs.finetune(student(work, seed=1))
+    for path in scenes.rglob("*.jpg"):  # the same pictures in other files, and so in another split
+        put(Path("again", path.relative_to(scenes)), Image.open(path).resize((360, 202)))
+    with pytest.raises(cs.UserError, match="teacher trained on"):
+        cs.finetune(cs.Config(**quick | {"source": "again"}, teacher=trained))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": None}, "cannot teach itself"),
+        ({"teacher": "nowhere"}, "no trained model"),
+        ({"teacher": "", "unlabelled": "."}, "need a teacher"),
+        ({"unlabelled": "nowhere"}, "not a folder or a zip"),
+        ({"unlabelled": "over_cap"}, "no usable photo"),
+    ],
+)
+def test_a_lesson_that_cannot_be_is_refused_and_not_remembered(work, settings, message, no_training):
+    with pytest.raises(cs.UserError, match=message):
+        cs.finetune(student(work, **settings))
+    assert cs.Config(work=work, name="student").teacher == cs.Config(work=work).teacher == ""
+
+
+def test_a_noisy_run_resumes_exactly(work, monkeypatch, cpu_only):
+    noise = {"randaugment": 9, "cutmix": 0.5, "epochs": 1, "checkpoint_seconds": 0}
+    cs.finetune(student(work, name="unbroken", **noise))
+    cs.finetune(student(work, name="quiet"))
+    stop_at_checkpoint(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        cs.finetune(student(work, **noise))
+    cs.finetune(student(work))
+    losses = {name: cs.load(work / name).info.about["history"][-1]["train_loss"] for name in ("student", "unbroken")}
+    assert losses["student"] == losses["unbroken"] != cs.load(work / "quiet").info.about["history"][-1]["train_loss"]
+    torch.testing.assert_close(weights(work, "student"), weights(work, "unbroken"), rtol=0, atol=0)
+
+
+def test_randaugment_never_mirrors_turns_or_shears():
+    square = torch.full((200, 64, 64, 3), 100, dtype=torch.uint8)
+    square[:, 28:32, 28:44] = square[:, 28:44, 28:32] = 0  # a corner, which only moves
+    changed = augment.randaugment(square, 5, torch.arange(200))
+    assert len({one.numpy().tobytes() for one in changed}) > 20
+    for one in changed[..., 0].float():
+        rows, columns = torch.nonzero(one < one.min() + 20).T
+        corner = one[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] < one.min() + 20
+        assert torch.equal(corner, square[0, 28:44, 28:44, 0] == 0)
+
+
+def test_cutmix_gives_the_other_photo_its_share():
+    for seed in range(20):
+        mixed, share = augment.paste_piece(np.zeros((64, 64, 3)), np.ones((64, 64, 3)), np.random.default_rng(seed))
+        assert share == pytest.approx(mixed.mean())
+        assert share <= 0.5
