@@ -4,10 +4,11 @@ import difflib
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TextIO
 
 on_command_line = False  # the command sets it, so that advice names flags there and arguments elsewhere
+watchers: list[Callable[..., None]] = []  # told of each training step, so that a notebook can draw it
 
 
 class UserError(Exception):

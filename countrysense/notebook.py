@@ -3,7 +3,9 @@
 import ast
 import os
 import re
+import subprocess
 import sys
+from importlib import invalidate_caches, metadata
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +154,16 @@ def finish(home: Path, cfg: Config) -> None:
         drive.mount(str(top.parent))
     except Exception as error:
         print(f"Drive is not mounted again ({error}). To go on here, run the set-up cell first.")
+
+
+def install(extra: str) -> None:
+    """On Colab, add the libraries of an optional part. Elsewhere the environment is the user's own to change."""
+    if on_colab():
+        wanted = [line.partition(";")[0] for line in metadata.requires("countrysense") or () if f'"{extra}"' in line]
+        pip = subprocess.run([sys.executable, "-m", "pip", "install", "-q", *wanted], capture_output=True, text=True)
+        if pip.returncode:
+            raise UserError(f"Installing {', '.join(wanted)} failed:\n{pip.stderr[-1500:]}")
+        invalidate_caches()
 
 
 def trained(cfg: Config) -> Config:

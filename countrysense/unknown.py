@@ -92,10 +92,14 @@ def answer(steps: list[Answers], truth: np.ndarray, weight: np.ndarray, val: np.
     return given
 
 
+def hidden_twice(countries: int) -> int:
+    """So many countries are hidden to set thresholds, and as many again to test."""
+    return max(1, countries // 6)
+
+
 def trial(features: np.ndarray, photos: pd.DataFrame, seed: int) -> list[dict[str, object]]:
-    """Hide a third of the countries: half of them set thresholds, and the other half test."""
     names = np.random.default_rng(seed).permutation(sorted(set(photos.country)))
-    half = max(1, len(names) // 6)
+    half = hidden_twice(len(names))
     truth = pd.Index(names[2 * half :]).get_indexer(photos.country)
     train = (truth >= 0) & (photos.split == "train").to_numpy()
     val = np.where(truth >= 0, photos.split == "val", photos.country.isin(names[:half]))[~train]
@@ -110,11 +114,10 @@ def trial(features: np.ndarray, photos: pd.DataFrame, seed: int) -> list[dict[st
     rows: list[dict[str, object]] = []
     for name, steps in methods.items():
         for rate in ERROR_RATES:
+            # Methods are compared at one real error, so that threshold is read off the test photos themselves.
+            recall = (answer(steps, truth, weight, ~val, rate) == truth)[~val & (truth >= 0)].mean()
             given = answer(steps, truth, weight, val, rate)
-            recall, error = (
-                (given == truth)[~val & (truth >= 0)].mean(),
-                weight[~val & (given >= 0) & (given != truth)].sum(),
-            )
+            error = weight[~val & (given >= 0) & (given != truth)].sum()
             rows.append({"method": name, "rate": rate, "seed": seed, "recall": recall, "error": error})
     return rows
 
@@ -129,18 +132,37 @@ def compare(cfg: Config | None = None, trials: int = 10) -> Summary:
     rows = pd.DataFrame(
         [row for seed in progress(range(trials), "Hiding countries") for row in trial(features, photos, seed)]
     )
-    table, recalls = pd.DataFrame(index=rows.method.unique()), {}
+    table, recalls, margins = (pd.DataFrame(index=rows.method.unique()) for _ in range(3))
     for rate, part in rows.groupby("rate"):
         recall, error = (100 * part.pivot(index="seed", columns="method", values=name) for name in ("recall", "error"))
-        gain = recall.sub(recall[BASELINE], axis=0)
-        recalls[f"{rate:.0%} error"] = recall.mean()
+        gain, at = recall.sub(recall[BASELINE], axis=0), f"{rate:.0%} error"
+        recalls[at], margins[at] = recall.mean(), 2 * gain.sem()
         table[f"recall at {rate:.0%}"] = recall.mean().map("{:.1f}".format)
-        table[f"gain at {rate:.0%}"] = gain.mean().map("{:+.1f}".format) + (2 * gain.sem()).map(" ± {:.1f}".format)
-        table[f"error at {rate:.0%}"] = error.mean().map("{:.1f}".format)
+        table[f"gain at {rate:.0%}"] = gain.mean().map("{:+.1f}".format) + margins[at].map(" ± {:.1f}".format)
+        table[f"error, aiming at {rate:.0%}"] = error.mean().map("{:.1f}".format)
+    total = photos.country.nunique()
     lines = [
-        f"Means over {trials} choices of hidden countries, in percent. Half of the test photos are from those.",
-        "Gain is over plain softmax, with two standard errors. Error is what the thresholds gave on test photos.",
+        f"In each of {trials} trials, {2 * hidden_twice(total)} of the {total} countries are hidden from training. The "
+        "figures are means, in percent. Recall is at exactly the named error, with photos of hidden countries counting "
+        "as half of all. Gain is over plain softmax, with two standard errors.",
+        "In use, a threshold must be set beforehand. The error columns show what one that was set on validation "
+        "photos, and on other hidden countries, really gave.",
         CREDITS["demo"] if work.cfg.source == "demo" else "",
     ]
-    bars = Section("Recall", picture=lambda: plots.recall_bars(pd.DataFrame(recalls)))
-    return Summary("Which head knows what it doesn't know?", lines, table.reset_index(names="method"), [bars])
+    text = "A method whose whisker crosses the dashed line may be no better or worse than softmax."
+    sections = [Section("Recall", text, picture=lambda: plots.recall_bars(recalls, margins))]
+    verdict = conclusion(recalls, margins)
+    sections.append(Section("The answer", verdict))
+    title = "Which head knows what it doesn't know?"
+    return Summary(title, lines, table.reset_index(names="method"), sections, metrics={"conclusion": verdict})
+
+
+def conclusion(recalls: pd.DataFrame, margins: pd.DataFrame) -> str:
+    """Twenty comparisons give a gain of two standard errors by luck. So a clear one takes three, and a whole point."""
+    gains = recalls - recalls.loc[BASELINE]
+    clear = gains.where((gains > 1.5 * margins) & (gains >= 1)).stack().dropna()
+    method, at = (clear if len(clear) else gains.drop(BASELINE).stack()).idxmax()
+    figure = f"{gains.at[method, at]:+.1f} ± {margins.at[method, at]:.1f} points of recall at {at}"
+    if len(clear):
+        return f"On these photos, {method} knows best what it doesn't know: it beats plain softmax by {figure}."
+    return f"On these photos, no head clearly beats plain softmax: the nearest is {method}, with {figure}."

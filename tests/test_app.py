@@ -73,7 +73,7 @@ def test_several_views_one_of_them_pasted_in_estonian(page, trained):
 
 def test_a_bad_file_gets_a_message(page):
     give(page, put("notes.jpg", b"not a picture"))
-    expect(page.get_by_role("alert").filter(has_text="Cannot read notes.jpg")).to_be_visible(timeout=60_000)
+    expect(page.get_by_role("alert").filter(has_text="notes.jpg: Cannot read it")).to_be_visible(timeout=60_000)
 
 
 def test_a_name_stays_text(trained):

@@ -18,7 +18,7 @@ LAYERS = [
     "train predict report",
     "steps",
     "stages",
-    "loader notebook unknown extras",
+    "loader look notebook unknown extras",
     "cli",
 ]
 

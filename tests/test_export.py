@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ROOT, put, run, scene
+from PIL import Image
 
 import countrysense as cs
 from countrysense import extras
@@ -64,9 +65,9 @@ def test_the_example_in_the_docs_needs_only_onnxruntime_and_pillow(exported):
     shutil.copy(exported, "model.onnx")
     street, space = put("street.jpg", scene("Aridia", 0).crop((88, 0, 312, 224))), {}
     exec(example, space)
-    best = cs.load(exported).predict(street).top[0]
-    assert space["countries"][space["chances"].argmax()] == best["country"]
-    assert space["chances"].max() == pytest.approx(best["probability"], abs=0.1)  # the package reads via a thumbnail
+    model = cs.load(exported)
+    assert space["countries"] == model.countries
+    assert space["chances"] == pytest.approx(model.info.judge.chances(model.outputs([Image.open(street)]).logits)[0])
 
 
 def test_the_file_names_no_folder_and_damage_shows(exported, trained):

@@ -39,9 +39,12 @@ sys.path.insert(0, str(site))
 
 
 def execute(name, folder, before="", cells=None, **form):
+    """Runs the exercise's solution too."""
     book = nbformat.read(next(path for path in NOTEBOOKS if path.name.startswith(name)), 4)
     book.cells = book.cells[:cells]
     for cell in book.cells:
+        if solution := re.search(r"Show a solution.*?```python\n(.*?)```", cell.source, re.DOTALL):
+            cell.update(nbformat.v4.new_code_cell(solution[1]))
         for field, value in form.items():
             cell.source = re.sub(rf"(?m)^{field} = .*?(?=  # @param)", lambda _: f"{field} = {value!r}", cell.source)  # noqa: B023
     book.cells = [nbformat.v4.new_code_cell(before), *book.cells, nbformat.v4.new_code_cell("print(cs.__file__)")]
@@ -70,20 +73,30 @@ def checkout(tmp_path_factory):
 
 def test_they_have_no_outputs_and_share_their_first_cell():
     code = [[cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"] for path in NOTEBOOKS]
-    assert len(code) == 10
+    assert len(code) == 11
     assert len({cells[0].source for cells in code}) == 1
     assert not any(cell.outputs or cell.execution_count for cells in code for cell in cells)
 
 
-def test_01_to_09_in_order_with_settings_typed_once(quick, tmp_path):
+def test_01_to_10_in_order_with_settings_typed_once(quick, tmp_path):
+    shown_by = {}
     for path in NOTEBOOKS[1:]:
         form = {"source": quick["source"], "preset": "classic", "more": more(quick) + ", epochs=2, min_region_images=9"}
-        shown = execute(path.name, tmp_path, **(form if path.name < "02" else {}))
+        own = {"01": form, "10": {"backbone": quick["backbone"]}}.get(path.name[:2], {})
+        shown = shown_by[path.name[:2]] = execute(path.name, tmp_path, **own)
+        assert "? False" not in shown, path.name
         assert "data:image/" in shown or "image/png" in shown, path.name
         will_train = path.name[:2] in ("03", "04", "05", "09")
         assert ("Change runtime type" in shown) == (will_train and not gpu_works()), path.name
         assert "preset='classic'" in shown
-    assert "'region': 'Hills'" in shown
+    assert [shown_by[number].count("? True") for number in ("01", "03", "04")] == [1, 1, 2]
+    assert len(re.findall(r"by hand: (\S+)\\nthe package: \1\b", shown_by["02"].replace("\n", "\\n"))) >= 3
+    assert len(re.findall(r"by hand (\S+%), the package \1", shown_by["06"])) == 2
+    assert shown_by["05"].count("<mark>") == 7
+    assert "plain softmax" in shown_by["07"]
+    assert "'region': 'Hills'" in shown_by["09"]
+    assert "teacher=" in shown_by["10"]
+    assert [path.name for path in Path("countrysense-work/classic").glob("model*")] == ["model"]
     assert not (tmp_path / "countrysense-work/fast").exists()
     assert not cs.Config(work="countrysense-work").regions
     assert not json.loads(Path("countrysense-work/classic/metrics.json").read_bytes())["settings"]["regions"]
@@ -101,8 +114,10 @@ def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout,
     assert "Upload CountrySense" in shown
     shutil.rmtree("runtime1")
     shutil.rmtree("photos")
+    (edited,) = drive.glob("MyDrive/CountrySense/code-*/countrysense/config.py")
+    edited.write_text(edited.read_text() + 'print("my edit")\n')
     shown = execute("00", "runtime2", COLAB.format(declined=False, drive=str(drive), uploads=[]))
-    assert "site-packages/countrysense/__init__.py" in shown
+    assert "my edit" in shown
     assert "flushed\nEverything is saved" in shown
     assert (drive / "MyDrive/CountrySense/countrysense-work/fast/report.html").exists()
 
@@ -114,10 +129,10 @@ def test_a_failed_mount_stops_with_its_cause_and_the_remedy():
 
 def test_on_colab_without_drive_from_a_git_url(checkout, quick):
     colab = COLAB.format(declined=True, drive="", uploads=[])
-    shown = execute("06", "runtime", colab, package=checkout.as_uri(), use_drive=False, source="demo", more=more(quick))
+    shown = execute("00", "runtime", colab, package=checkout.as_uri(), use_drive=False, source="demo", more=more(quick))
     assert "No Drive" in shown
     assert "drawn scenes" in shown
-    assert "site-packages/countrysense/__init__.py" in shown
+    assert re.search(r"runtime/code-\w+/countrysense/__init__.py", shown)
     assert Path("runtime/countrysense-demo/fast/metrics.json").exists()
 
 

@@ -13,8 +13,18 @@ def test_the_game_keeps_score(browser, trained):
     for i, turn in enumerate(game.rounds):
         choice = turn["truth"] if i < 3 else next(option for option in turn["options"] if option != turn["truth"])
         page.locator("section").nth(i).get_by_role("button", name=choice).click()
+        assert (
+            page.get_by_role("status")
+            .filter(has_text="It is")
+            .inner_text()
+            .startswith("✓ Right" if i < 3 else "✗ Wrong")
+        )
+        assert page.locator("output").bounding_box()["y"] < 100
+        if i < 4:
+            page.get_by_role("button", name="Next photo").click()
     model = sum(turn["guess"] == turn["truth"] for turn in game.rounds)
-    assert page.locator("output").inner_text() == f"You 3, the model {model}"
+    end = "A draw." if model == 3 else "You win!" if model < 3 else "The model wins."
+    assert page.locator("output").inner_text() == f"You 3, the model {model}. {end}"
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,6 +123,15 @@ def test_a_cascade_shares_the_error_rate():
     second = np.array([1, 1, 1, 1, 1, 1, 1, 0, 1, 0]), np.arange(10.0)
     assert unknown.answer([first], truth, weight, val, 0.21).tolist() == [0, 0, 1, 0, 1, -1, -1, -1, -1, -1]
     assert unknown.answer([first, second], truth, weight, val, 0.21).tolist() == [0, 0, 1, 0, -1, -1, -1, 0, 1, 0]
+
+
+def test_a_head_wins_only_by_a_clear_gain():
+    recalls = pd.DataFrame({"1% error": [10, 14, 12]}, ["softmax", "lucky", "steady"])
+    margins = pd.DataFrame({"1% error": [0, 3, 1]}, recalls.index)
+    assert "steady knows best what it doesn't know: it beats plain softmax by +2.0 ± 1.0" in unknown.conclusion(
+        recalls, margins
+    )
+    assert "no head clearly beats plain softmax: the nearest is lucky" in unknown.conclusion(recalls, 2 * margins)
 
 
 def test_no_threshold_admits_what_is_no_street():

@@ -68,7 +68,7 @@ def test_a_student_teaches_in_its_turn_and_is_stale_only_when_its_teacher_change
     shutil.copytree(work / "student/model", "moved")
     cs.finetune(student(work, name="second", teacher="moved"))
     assert len(lessons) == 2
-    cs.finetune(student(work, epochs=2))
+    cs.finetune(student(work, probe_penalty=1))
     cs.finetune(second)
     assert "Training again, since the teacher has changed" in capsys.readouterr().err
     assert len(lessons) == 4
@@ -112,15 +112,19 @@ def test_a_noisy_run_resumes_exactly(work, monkeypatch, cpu_only):
     torch.testing.assert_close(weights(work, "student"), weights(work, "unbroken"), rtol=0, atol=0)
 
 
-def test_randaugment_never_mirrors_turns_or_shears():
-    square = torch.full((200, 64, 64, 3), 100, dtype=torch.uint8)
-    square[:, 28:32, 28:44] = square[:, 28:44, 28:32] = 0  # a corner, which only moves
-    changed = augment.randaugment(square, 5, torch.arange(200))
-    assert len({one.numpy().tobytes() for one in changed}) > 20
-    for one in changed[..., 0].float():
-        rows, columns = torch.nonzero(one < one.min() + 20).T
-        corner = one[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] < one.min() + 20
-        assert torch.equal(corner, square[0, 28:44, 28:44, 0] == 0)
+def test_randaugment_never_turns_or_shears(monkeypatch):
+    squares = torch.full((200, 64, 64, 3), 100, dtype=torch.uint8)
+    squares[:, :, 28:36] = squares[:, 28:36] = 0  # a cross, whose edges stay level and upright
+
+    def kinds_of_rows():
+        changed = augment.randaugment(squares, 15, torch.arange(200))
+        assert len(changed.unique(dim=0)) > 10
+        return max(len(one.unique(dim=0)) for one in changed)
+
+    assert kinds_of_rows() <= 12
+    for operation in ("Rotate", "ShearX", "ShearY"):
+        monkeypatch.setattr(augment, "KEEP_THE_COUNTRY", ("Brightness", "TranslateX", operation))
+        assert kinds_of_rows() > 12
 
 
 def test_cutmix_gives_the_other_photo_its_share():

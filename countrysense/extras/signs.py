@@ -25,7 +25,7 @@ SIDE = 1500  # the shorter side that is read, in pixels, if the photo has so man
 LANGUAGE, SCRIPT, NAME = 1.0, 1.0, 3.0  # how much each kind of clue counts
 ENOUGH = 20  # letters, from which their language is trusted in full
 ENGLISH, FOREIGN = 0.3, 0.05  # shares of any country's signs
-MARGIN = 0.06  # of the height. Text that lies all within it, at the top or the bottom, is taken for a watermark
+MARGIN = 0.06  # of the height. Text whose middle lies within it, at the top or the bottom, is taken for a watermark
 NOISE = re.compile(
     r"©|\(c\)|copyright|photograph|flickr|google|mapillary|geoguessr|keyboard shortcuts|terms of use|report a problem"
     r"|\bmap data\b|^\W*(guess|round|score)\W*$|\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d\d:\d\d:\d\d",

@@ -52,6 +52,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
+def among(names: Sequence[str], features: np.ndarray, projection: np.ndarray, encode: Encoder) -> np.ndarray:
+    """The plain baseline: each photo's cosine with one sentence for each of these countries."""
+    return unit(features.astype(np.float32) @ projection) @ encode([STREET_VIEW.format(name) for name in names]).T
+
+
 @dataclass
 class ZeroShot:
     """Everything here works on the frozen backbone's features."""

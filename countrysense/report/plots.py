@@ -120,11 +120,28 @@ def reliability(before: np.ndarray, after: np.ndarray, right: np.ndarray) -> byt
     return png(figure)
 
 
-def recall_bars(recalls: pd.DataFrame) -> bytes:
-    figure, panels = canvas(10, 3.8, recalls.shape[1])
+def recall_bars(recalls: pd.DataFrame, margins: pd.DataFrame) -> bytes:
+    """A panel for each column. The margins are those of each method's gain over softmax."""
+    figure, panels = canvas(10, 4, recalls.shape[1])
     for axes, name in zip(panels, recalls, strict=True):
         ranked = recalls[name].sort_values()
         colours = [ORANGE if method == "softmax" else BLUE for method in ranked.index]
-        axes.bar_label(axes.barh(ranked.index, ranked, color=colours), fmt="%.1f", padding=2)
+        bars = axes.barh(ranked.index, ranked, xerr=margins[name][ranked.index], color=colours, capsize=3)
+        axes.bar_label(bars, fmt="%.1f", padding=3)
+        axes.axvline(ranked["softmax"], color=ORANGE, linestyle="--", linewidth=1)
+        axes.margins(x=0.12)
         axes.set(title=f"At {name}", xlabel="recall, %")
+    return png(figure)
+
+
+def so_far(losses: dict[int, float], steps: int, history: Sequence[dict[str, Any]]) -> bytes:
+    """Training that is still running."""
+    figure, (loss, top1) = canvas(7, 2.6, columns=2)
+    loss.plot(list(losses), list(losses.values()), color=GREY)
+    loss.set(title="Loss of each batch", xlabel="step", xlim=(0, steps))
+    top1.plot([epoch["epoch"] for epoch in history], [epoch["val_top1"] for epoch in history], "o-", color=BLUE)
+    top1.set(title="Validation top-1", xlabel="epoch")
+    top1.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in (loss, top1):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return png(figure)

@@ -1,6 +1,7 @@
 """Score a finished model on its own test photos or on another source, and write the results."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,8 @@ def test_photos(work: Work, model: Model) -> pd.DataFrame:
 
 def scores_of(work: Work, model: Model, photos: pd.DataFrame, own_test: bool) -> Scores:
     outputs, labels = outputs_of(model, work.root, list(photos.id), "Testing"), model.info.labels
-    prompts = [zeroshot.STREET_VIEW.format(name) for name in labels.countries[: labels.kept]]
-    zero_shot = model.zero_shot.embed(outputs.features) @ backbone.text_features(model.info.backbone, prompts).T
+    encode = partial(backbone.text_features, model.info.backbone)
+    zero_shot = zeroshot.among(labels.countries[: labels.kept], outputs.features, model.zero_shot.projection, encode)
     return Scores(model, photos, outputs, zero_shot, work.cfg.error_budget, own_test)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..config import Settings
-from ..console import UserError, option, progress, say
+from ..console import UserError, option, progress, say, watchers
 from ..model.network import Network
 from ..predict.calibration import best_epoch
 from ..runtime.checkpoints import Checkpoints
@@ -103,6 +103,8 @@ def fit(
             epoch, mean_loss = state.step // batches.per_epoch, state.loss / batches.per_epoch
             record = {"phase": phase, "epoch": epoch, "train_loss": mean_loss}
             end_epoch(state, network, start, validate, cfg.blend, record)
+        for watch in watchers:
+            watch(state.step, state.steps, batch_loss, state.history)
         if checkpoints:
             checkpoints.save_if_due(state, network, optimizers, scaler)
 
