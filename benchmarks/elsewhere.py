@@ -4,6 +4,7 @@ A folder's photos are dealt alternately into a half to choose settings on and a 
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ if __name__ == "__main__":
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--model", help="a model or work folder; without one, zero-shot")
     parser.add_argument("--half", choices=HALVES, default="report")
+    parser.add_argument("--to", type=Path, help="also write the table here, as JSON")
     args = parser.parse_args()
     model, rows = cs.load(args.model), {}
     for folder in args.folders:
@@ -36,3 +38,5 @@ if __name__ == "__main__":
             "no place, %": 100 * (reasons == "not_a_street").mean(),
         }
     show(rows)
+    if args.to:
+        args.to.write_text(json.dumps(rows, indent=1, default=int) + "\n", "utf-8")

@@ -112,10 +112,14 @@ def axes(x: str, y: str, title: str = "") -> Any:
     return chart
 
 
-def feature_map(vectors: Tensor | np.ndarray, countries: pd.Series, title: str) -> None:
-    """Each photo as a point, along the two directions in which the vectors vary most (their principal components)."""
+def flattened(vectors: Tensor | np.ndarray) -> np.ndarray:
+    """Two numbers for each vector, along the two directions in which they vary most: their principal components."""
     centred = np.asarray(vectors) - np.asarray(vectors).mean(axis=0)
-    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+    return centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+
+
+def feature_map(vectors: Tensor | np.ndarray, countries: pd.Series, title: str) -> None:
+    points = flattened(vectors)
     chart = axes("first direction", "second direction", title)
     for country, marker in zip(sorted(set(countries)), "os^vDP", strict=False):
         chart.scatter(*points[(countries == country).to_numpy()].T, s=22, marker=marker, label=country)

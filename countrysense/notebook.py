@@ -29,6 +29,24 @@ def on_colab() -> bool:
     return "google.colab" in sys.modules
 
 
+def as_typed(lines: list[str]) -> list[str]:
+    """In Jupyter a form's field is a Python string, in which a quotation mark or a Windows path would be an error."""
+
+    def literal(field: re.Match[str]) -> str:
+        text = field[2].replace('\\"', '"')
+        return f"{field[1]} = {text!r}{field[3]}"
+
+    return [re.sub(r'^(\w+) = "(.*)"(\s+# @param \{type:"string"\})', literal, line) for line in lines]
+
+
+def take_fields_as_typed() -> None:
+    from IPython import get_ipython
+
+    steps = get_ipython().input_transformers_cleanup
+    if not on_colab() and as_typed not in steps:  # Colab's forms escape what is typed
+        steps.append(as_typed)
+
+
 def settings(
     home: Path,
     work: str = "",

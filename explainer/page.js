@@ -1,10 +1,14 @@
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
-const { run, cfg, count } = data;
+const { run, cfg, count, small } = data;
 const side = run.shape.size / run.shape.patch, patchCount = side * side;
 const sum = values => values.reduce((a, b) => a + b, 0);
 const number = (value, digits) =>
   value.toLocaleString("et", { minimumFractionDigits: digits ?? 0, maximumFractionDigits: digits ?? 2 });
+function softmax(scores) {
+  const top = Math.max(...scores), powers = scores.map(score => Math.exp(score - top)), total = sum(powers);
+  return powers.map(power => power / total);
+}
 const percent = (share, digits = 0) => number(100 * share, digits) + "%";
 
 // Runs `setUp` on a figure. The function that it returns redraws the figure whenever a control changes.
@@ -17,12 +21,13 @@ function figure(id, setUp) {
   };
   root.addEventListener("input", update);
   update();
+  return update;
 }
 
 function fillBars(root, rows) {
   root.querySelectorAll(".bars li").forEach((item, i) => {
     const [name, share, kind] = rows[i];
-    item.hidden = share === 0;
+    item.hidden = share === 0 && kind !== undefined;
     item.firstElementChild.textContent = name;
     Object.assign(item.querySelector("i"), { className: kind ?? "", style: `width: ${100 * share}%` });
     item.lastElementChild.textContent = percent(share);
@@ -58,14 +63,13 @@ function picture(root) {
   root.ondrop = event => { event.preventDefault(); take(event.dataTransfer.files[0]); };
   load(getComputedStyle(box).backgroundImage.slice(5, -2), false);
 
-  // Draws the picture with its shorter side scaled down to `size`, or its middle square, and returns the context.
-  state.paint = (size, square) => {
-    const { width, height } = state.image, short = Math.min(width, height), scale = square ? size / short : Math.min(1, size / short);
-    const [w, h] = [Math.round(width * scale), Math.round(height * scale)];
-    [canvas.width, canvas.height] = square ? [size, size] : [w, h];
+  // Draws the picture with its shorter side scaled down to `size`, and returns the context.
+  state.paint = size => {
+    const { width, height } = state.image, scale = Math.min(1, size / Math.min(width, height));
+    const [w, h] = [canvas.width, canvas.height] = [Math.round(width * scale), Math.round(height * scale)];
     const pen = canvas.getContext("2d", { willReadFrequently: true });
     Object.assign(pen, { imageSmoothingQuality: "high", fillStyle: "#fff" }).fillRect(0, 0, w, h);
-    pen.drawImage(state.image, (canvas.width - w) / 2, (canvas.height - h) / 2, w, h);
+    pen.drawImage(state.image, 0, 0, w, h);
     return pen;
   };
   return state;
@@ -100,13 +104,6 @@ function measure({ data: pixels, width, height }) {
   return [sum(grey) / grey.length, sum(squares) / grey.length];
 }
 
-figure("guess", ({ root, find, say }) => () => {
-  const key = find(":checked").value;
-  find(".picture").className = "picture " + key;
-  fillBars(root, run.scenes[key][0].top);
-  say(run.scenes[key][0].verdict);
-});
-
 figure("cleaning", ({ root, find, value, say }) => {
   const shown = picture(root);
   return () => {
@@ -126,51 +123,61 @@ figure("cleaning", ({ root, find, value, say }) => {
   };
 });
 
-figure("patches", ({ root, value, say }) => {
-  const shown = picture(root), order = [...Array(patchCount).keys()].map(i => [Math.random(), i]).sort((a, b) => a[0] - b[0]);
+// As countrysense/model/views.py cuts a photo: the corner of each square, and their side.
+function squaresOf(width, height) {
+  const short = Math.min(width, height), spare = Math.max(width, height) - short;
+  const many = spare >= .2 * short ? Math.ceil(1 + spare / short) : 1;
+  const starts = Array.from({ length: many }, (_, i) => spare * (many > 1 ? i / (many - 1) : .5));
+  return [starts.map(start => width > height ? [start, 0] : [0, start]), short];
+}
+
+figure("patches", ({ root, find, say }) => {
+  const shown = picture(root);
   return () => {
     if (!shown.image) return;
-    const kept = Math.round(patchCount * value("kept") / 100), pen = shown.paint(run.shape.size, true), size = run.shape.patch;
-    for (const [, i] of order.slice(kept)) pen.clearRect(i % side * size, Math.floor(i / side) * size, size, size);
-    say(`Mudel näeb ${kept} lappi.`);
+    const { canvas } = shown.paint(2 * run.shape.size), [corners, short] = squaresOf(canvas.width, canvas.height);
+    find(".squares").replaceChildren(...corners.slice(0, 8).map(corner => {
+      const square = Object.assign(document.createElement("canvas"), { width: short, height: short });
+      square.getContext("2d").drawImage(canvas, ...corner, short, short, 0, 0, short, short);
+      const frame = Object.assign(document.createElement("div"), { className: "gridded" });
+      frame.append(square);
+      return frame;
+    }));
+    say(`Ruute on ${corners.length} ja igas on ${patchCount} lappi.`);
   };
 });
 
-figure("attention", ({ find, value, say }) => {
-  const grid = find("svg"), mark = find("path"), within = n => Math.max(0, Math.min(side - 1, Math.floor(n)));
-  let chosen = null;  // [column, row], or null for CLS
-  function draw() {
-    const token = chosen ? 1 + chosen[0] + side * chosen[1] : 0;
-    const digits = data.attention[value("block") - 1].slice(token * patchCount, (token + 1) * patchCount);
-    grid.querySelectorAll("rect").forEach((cell, i) => cell.setAttribute("opacity", .82 * (1 - parseInt(digits[i], 16) / 15)));
-    mark.setAttribute("visibility", chosen ? "visible" : "hidden");
-    mark.setAttribute("transform", `translate(${chosen ?? 0})`);
-    const place = (column, row) => `reas ${row + 1}, veerus ${column + 1}`, most = digits.indexOf("f");
-    say(`Plokk ${value("block")}, vaatab ${chosen ? "lapp " + place(...chosen) : "CLS"}. ` +
-      `Kõige rohkem tähelepanu saab lapp ${place(most % side, Math.floor(most / side))}.`);
-  }
-  grid.onpointermove = grid.onpointerdown = event => {
-    const box = grid.getBoundingClientRect();
-    chosen = [event.clientX - box.left, event.clientY - box.top].map(offset => within(side * offset / box.width));
-    draw();
+figure("byhand", ({ root, find, value }) => {
+  const svg = find("svg"), rows = [...root.querySelectorAll("tbody tr")], keys = rows.map(row => JSON.parse(row.dataset.key));
+  const handle = find(".handle");
+  handle.addEventListener("touchstart", event => event.preventDefault());  // only the handle keeps the page from scrolling
+  handle.onpointerdown = event => handle.setPointerCapture(event.pointerId);
+  handle.onpointermove = event => {
+    if (!handle.hasPointerCapture(event.pointerId)) return;
+    const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+    [find("#qx").value, find("#qy").value] = [point.x, -point.y];
+    root.dispatchEvent(new Event("input"));
   };
-  grid.onkeydown = event => {
-    const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    if (!move) return;
-    event.preventDefault();
-    chosen = (chosen ?? [side / 2, side / 2]).map((n, i) => within(n + move[i]));
-    draw();
+  return () => {
+    const [x, y] = [value("qx"), value("qy")], matches = keys.map(key => x * key[0] + y * key[1]);
+    const shares = softmax(matches.map(match => match / Math.SQRT2));
+    handle.setAttribute("transform", `translate(${x} ${-y})`);
+    find(".query").setAttribute("d", `M0 0L${x} ${-y}`);
+    rows.forEach((row, i) => {
+      [number(matches[i], 1), number(matches[i] / Math.SQRT2, 1), percent(shares[i])].forEach((text, j) => row.cells[2 + j].textContent = text);
+    });
+    find(".mixed").textContent = [0, 1].map(j => number(sum(rows.map((row, i) => shares[i] * JSON.parse(row.dataset.value)[j])), 2)).join("; ");
   };
-  find("button").onclick = () => { chosen = null; draw(); };
-  return draw;
 });
 
-figure("softmax", ({ root, find, value }) => () => {
-  const powers = run.logits.map((_, i) => Math.exp(value("logit" + i) / value("temperature")));
-  const chances = powers.map(power => power / sum(powers)), smoothing = value("smoothing");
-  fillBars(root, run.logits.map(([name], i) => [name, chances[i]]));
-  const loss = -sum(chances.map((chance, i) => (smoothing / chances.length + (i ? 0 : 1 - smoothing)) * Math.log(chance)));
-  find(".loss").textContent = number(Math.abs(loss), 2);
+figure("softmax", ({ root, find, value }) => {
+  const names = [...root.querySelectorAll("[for^=logit]")].map(label => label.textContent);
+  return () => {
+    const chances = softmax(names.map((_, i) => value("logit" + i) / value("temperature"))), smoothing = value("smoothing");
+    fillBars(root, names.map((name, i) => [name, chances[i]]));
+    const loss = -sum(chances.map((chance, i) => (smoothing / chances.length + (i ? 0 : 1 - smoothing)) * Math.log(chance)));
+    find(".loss").textContent = number(Math.abs(loss), 2);
+  };
 });
 
 figure("blocks", ({ root, value, say }) => () => {
@@ -179,25 +186,12 @@ figure("blocks", ({ root, value, say }) => () => {
   say(`Õpib ${number(trained)} parameetrit ehk ${percent(trained / (count.all + count.head), 2)} mudelist.`);
 });
 
-figure("mirror", ({ root, find, say }) => {
-  const shown = picture(root);
-  return () => {
-    if (!shown.image) return;
-    const mirrored = find("[type=checkbox]").checked;
-    shown.paint(448).canvas.style.transform = mirrored ? "scaleX(-1)" : "";
-    find(".bars").hidden = shown.own;
-    fillBars(root, run.scenes.oak[+mirrored].top);
-    if (shown.own) return say("Vaata autosid, märke ja kirju.");
-    find(".picture").ariaLabel = `Joonistatud tee, millel autod sõidavad ${mirrored ? "paremal" : "vasakul"}`;
-    say(`Autod sõidavad ${mirrored ? "paremal" : "vasakul"}. Mudel pakub:`);
-  };
-});
-
 figure("confusion", ({ root, find, value, say }) => {
   function draw() {
     const row = value("country"), counts = run.confusion[row], total = sum(counts);
     find(".row").setAttribute("transform", `translate(0 ${10 * row})`);
-    fillBars(root, counts.map((n, i) => [run.countries[i][0], n / total, i === row ? "right" : ""]).sort((a, b) => b[1] - a[1]));
+    const most = counts.map((n, i) => [run.countries[i][0], n / total, i === row ? "right" : ""]).sort((a, b) => b[1] - a[1]);
+    fillBars(root, [...most.slice(0, 5), ["muud riigid", sum(most.slice(5).map(entry => entry[1])), ""]]);
     say(`${run.countries[row][0]}: ${total} testfotot. Mudel pakkus:`);
   }
   find("svg").onclick = event => {
@@ -208,13 +202,15 @@ figure("confusion", ({ root, find, value, say }) => {
   return draw;
 });
 
-figure("threshold", ({ root, value, say }) => () => {
-  const given = run.answers.filter(([chance]) => chance >= value("cut") / 100), right = sum(given.map(answer => answer[1]));
+figure("threshold", ({ root, find, value, say }) => () => {
+  // The slider starts at the model's own threshold, which lies between two of its steps.
+  const cut = value("cut") === +find("#cut").defaultValue ? run.metrics.threshold ?? 0 : value("cut") / 100;
+  const given = run.answers.filter(([chance]) => chance >= cut), right = sum(given.map(answer => answer[1]));
   const parts = [right, given.length - right, run.answers.length - given.length];
   root.querySelectorAll(".shares i").forEach((part, i) => part.style.flexGrow = parts[i]);
   say(given.length
     ? `Vastuse saab ${percent(given.length / run.answers.length)} fotodest. Vastustest on valed ${percent(1 - right / given.length, 1)}.`
-    : "Mudel ei vasta ühelegi fotole.");
+    : "Mudel ei anna ühegi foto kohta vastust.");
 });
 
 document.documentElement.classList.add("js");

@@ -8,13 +8,13 @@ import torch
 from axe_playwright_python.sync_playwright import Axe
 from countrysense.model.head import Classifier
 from helpers import ROOT, put, saved, scene
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 from playwright.sync_api import expect
 
 import countrysense as cs
 from countrysense import config
 from countrysense.data import thumbs
-from countrysense.model import backbone
+from countrysense.model import backbone, views
 from explainer import build
 
 RUN = json.loads((ROOT / "explainer/data/run.json").read_bytes())
@@ -30,6 +30,8 @@ def visit(browser):
         page.on("pageerror", faults.append)
         page.on("request", lambda r: r.url.startswith(("data:", "blob:", build.PAGE.as_uri())) or faults.append(r.url))
         page.goto(build.PAGE.as_uri())
+        if options.get("java_script_enabled", True):
+            expect(page.locator("#guess[data-logits]")).to_be_visible()
         pages.append(page)
         return page
 
@@ -43,13 +45,13 @@ def test_the_page_shows_the_codes_settings(monkeypatch):
     page = build.PAGE.read_text("utf-8")
     up_to_date = build.render() == page
     assert up_to_date, "run python -m explainer.build"
-    assert len(page.encode()) < 1_500_000
+    assert len(page.encode()) < 2_000_000
     monkeypatch.setattr(config.SETTINGS["min_sharpness"], "default", 31.5)
     assert "teravus on alla 31,5" in build.render()
 
 
 def test_the_run_used_todays_recipe_and_the_real_backbone():
-    assert RUN["about"]["settings"] == cs.Config().sized(RUN["photos"]["train"]).of("labels", "probe", "finetune")
+    assert RUN["metrics"]["settings"].items() >= cs.Config().sized(RUN["photos"]["train"]).of(*config.TRAINING).items()
     assert RUN["shape"] == json.loads(json.dumps(asdict(backbone.load(cs.Config.backbone, torch.device("cpu")).shape)))
 
 
@@ -57,17 +59,69 @@ def test_the_blocks_slider_counts_the_real_parameters(visit):
     page, vit = visit(), backbone.load(cs.Config.backbone, torch.device("cpu"))
     for blocks in (4, 1, 12):
         page.fill("#opened", str(blocks))
-        count = sum(p.numel() for p in Classifier(vit, blocks, len(RUN["countries"])).parameters())
+        network = Network(vit, blocks, Labels([name for name, _ in RUN["countries"]], []))
+        count = sum(p.numel() for p in network.parameters() if p.requires_grad)
         expect(page.locator("#blocks .result")).to_contain_text(f"Õpib {count:,} p".replace(",", " "))
         assert page.locator(".tower .open").count() == blocks + 1
 
 
-def test_each_scene_has_its_prediction(visit):
+def build_scene(page, scene):
+    page.evaluate(
+        """clues => {
+            for (const [name, value] of Object.entries(clues)) guess.querySelector(`[name=${name}][value=${value}]`).click();
+        }""",
+        scene._asdict(),
+    )
+
+
+@torch.no_grad()
+def test_the_page_computes_torchs_logits_and_answers_only_a_real_country(visit):
+    page, network = visit(), small.load()
+    for own in scenes.SCENES:
+        build_scene(page, own)
+        expected = network(small.as_input(Image.open(small.DATA / f"scenes/{own.key}.webp")))[0]
+        assert json.loads(page.get_attribute("#guess", "data-logits")) == pytest.approx(expected.tolist(), abs=1e-3)
+        verdict = page.inner_text("#guess .result")
+        if own.target().max() == 1:
+            country = own.target().argmax()
+            assert verdict == f"See on {scenes.COUNTRIES[country]}."
+            assert page.locator("#mirror .result").last.inner_text() == f"See on {scenes.COUNTRIES[country ^ 1]}."
+        else:
+            assert verdict.startswith("Ei tea"), own
+
+
+def test_covering_patches_matters_and_a_block_shows_the_scenes_numbers(visit):
     page = visit()
-    for key, (result, _) in RUN["scenes"].items():
-        page.check(f"[value={key}]")
-        expect(page.locator("#guess .bars li").first).to_have_text(f"{result['top'][0][0]}{result['top'][0][1]:.0%}")
-        expect(page.locator("#guess .result")).to_have_text(result["verdict"])
+    page.get_by_role("button", name="Kata taevas").click()
+    expect(page.locator("#cover .result")).to_have_text("Kaetud lappe: 16. See on Kuusemaa.")
+    page.get_by_role("button", name="Kata märk ja puud").click()
+    expect(page.locator("#cover .result")).not_to_contain_text("See on Kuusemaa")
+    page.locator("#cover svg").press("Space")
+    expect(page.locator("#cover .result")).to_contain_text("Kaetud lappe: 23.")
+
+    def steps():
+        texts = page.locator("#diagram details").first.locator("samp").all_inner_texts()
+        return np.array([text.replace(",", ".").replace("−", "-").split("; ")[:3] for text in texts], float)
+
+    first = steps()
+    assert first[3] == pytest.approx(first[0] + first[2], abs=0.016)
+    assert first[6] == pytest.approx(first[3] + first[5], abs=0.016)
+    page.locator("#diagram .another").click()
+    assert (steps() != first).any()
+
+
+def test_the_query_is_dragged_or_typed_and_attends_as_torch_does(visit):
+    page = visit()
+    page.locator(".handle circle").first.hover()
+    box = page.locator("#byhand svg").bounding_box()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 1.4 / 6.8, box["y"] + box["height"] * 2.4 / 6.8)
+    page.mouse.up()
+    page.locator("#qy").press("ArrowRight")
+    assert (page.input_value("#qx"), page.input_value("#qy")) == ("-2", "1.1")
+    query, keys, values = torch.tensor([[-2, 1.1]]), torch.tensor([[2.0, 1], [-2, 1], [0, -2]]), torch.eye(3)[:, :2]
+    mixed = torch.nn.functional.scaled_dot_product_attention(query, keys, values)[0]
+    expect(page.locator(".mixed")).to_have_text(f"{mixed[0]:.2f}; {mixed[1]:.2f}".replace(".", ","))
 
 
 def test_the_cleaning_sliders_measure_as_the_package_does(visit):
@@ -88,34 +142,33 @@ def test_the_cleaning_sliders_measure_as_the_package_does(visit):
     expect(page.locator("#cleaning [role=status]")).to_contain_text("ei oska")
 
 
-def test_patches_mirroring_and_a_dropped_photo(visit):
+def test_a_dropped_photo_is_cut_as_the_package_cuts_it(visit):
     page = visit()
-    page.fill("#kept", "25")
-    expect(page.locator("#patches .result")).to_have_text("Mudel näeb 49 lappi.")
-    page.get_by_label("Peegelda").check()
-    expect(page.locator("#mirror .result")).to_contain_text("paremal")
-    expect(page.locator("#mirror canvas")).to_have_css("transform", "matrix(-1, 0, 0, 1, 0, 0)")
     script = "bytes => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(bytes)], 'a')); return t }"
-    for figure in ("#patches", "#mirror"):
-        page.dispatch_event(
-            figure, "drop", {"dataTransfer": page.evaluate_handle(script, list(saved(scene("Aridia", 0))))}
-        )
-        expect(page.locator(f"{figure} small")).to_have_text("sinu foto")
-    expect(page.locator("#mirror .bars")).to_be_hidden()
+    for size in ((900, 224), (240, 224), (224, 300)):
+        photo = list(saved(scene("Aridia", 0).resize(size)))
+        page.dispatch_event("#patches", "drop", {"dataTransfer": page.evaluate_handle(script, photo)})
+        expect(page.locator("#patches .squares canvas")).to_have_count(len(views.boxes(*size, 2)))
 
 
-def test_attention_by_mouse_touch_and_keyboard(visit):
+def test_a_chosen_patch_stays_when_the_mouse_moves_on_or_a_finger_scrolls(visit):
     page = visit(has_touch=True)
-    grid, result = page.locator("#attention svg"), page.locator("#attention .result")
-    grid.hover(position={"x": 3, "y": 3})
+    grid, result = page.locator("#attention svg").first, page.locator("#attention .result")
+    grid.click(position={"x": 3, "y": 3})
+    grid.hover(position={"x": 90, "y": 90})
+    box, touch = grid.bounding_box(), page.context.new_cdp_session(page)
+    for kind, up in (("touchStart", 0), ("touchMove", 40), ("touchMove", 80), ("touchEnd", None)):
+        points = [] if up is None else [{"x": box["x"] + 100, "y": box["y"] + 120 - up}]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     expect(result).to_contain_text("vaatab lapp reas 1, veerus 1")
-    grid.tap(position={"x": 3, "y": grid.bounding_box()["height"] - 3})
+    page.wait_for_timeout(600)  # a tap during the scroll's glide would only stop it
+    grid.tap(position={"x": 3, "y": box["height"] - 3})
     grid.press("ArrowRight")
     before = grid.inner_html()
     page.locator("#block").press("Home")
-    expect(result).to_contain_text("Plokk 1, vaatab lapp reas 14, veerus 2")
-    assert grid.inner_html() != before
-    page.locator("#attention button").press("Enter")
+    expect(result).to_contain_text("Plokk 1, vaatab lapp reas 8, veerus 2")
+    assert len({before, *(head.inner_html() for head in page.locator("#attention svg").all())}) == 4
+    page.locator("#attention .cls").press("Enter")
     expect(result).to_contain_text("vaatab CLS")
 
 
@@ -133,17 +186,36 @@ def test_the_matrix_and_the_threshold_show_the_run(visit):
     expect(page.locator("#confusion .bars b").first).to_have_text(f"{matrix[3].max() / matrix[3].sum():.0%}")
     page.locator("#confusion svg").click(position={"x": 100, "y": 2})
     expect(page.locator("#confusion .result")).to_contain_text(RUN["countries"][0][0])
-    page.fill("#cut", "0")
-    wrong = f"{1 - RUN['metrics']['top1']:.1%}".replace(".", ",")
-    expect(page.locator("#threshold .result")).to_have_text(f"Vastuse saab 100% fotodest. Vastustest on valed {wrong}.")
+    for row in range(len(matrix)):
+        page.select_option("#country", str(row))
+        shares = [int(text[:-1]) for text in page.locator("#confusion .bars li:visible b").all_inner_texts()]
+        assert sum(shares) == pytest.approx(100, abs=3)
+    names = page.locator("#country option").all_inner_texts()
+    assert names == page.evaluate("names => names.toSorted(new Intl.Collator('et').compare)", names)
+
+    answered, wrong = RUN["metrics"]["answered"], f"{RUN['metrics']['wrong_answers']:.1%}".replace(".", ",")
+    expect(page.locator("#threshold .result")).to_have_text(
+        f"Vastuse saab {answered:.0%} fotodest. Vastustest on valed {wrong}."
+    )
     page.locator("#cut").press("End")
-    expect(page.locator("#threshold .result")).to_contain_text("ei vasta")
-    for summary in page.locator("summary").all():
-        summary.press("Enter")
-    assert page.locator("details[open]").count() == 2
+    expect(page.locator("#threshold .result")).to_contain_text("ei anna ühegi foto kohta vastust")
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(360, "light"), (1100, "dark")])
+def test_print_keeps_the_inputs_beside_their_results(visit):
+    page = visit()
+    page.emulate_media(media="print")
+    assert page.locator("#guess label:visible").all_inner_texts() == [
+        " paremal",
+        " valge",
+        " sinine",
+        " kuused",
+        " peegelda",
+    ]
+    assert page.locator("[type=range]:visible").count() == page.locator("[type=range]").count()
+    assert page.locator("button:visible").count() == 0
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(375, "light"), (1100, "dark")])
 def test_it_fits_and_is_accessible(visit, width, scheme):
     page = visit(width, color_scheme=scheme, bypass_csp=True)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -153,7 +225,8 @@ def test_it_fits_and_is_accessible(visit, width, scheme):
 def test_it_reads_without_javascript(visit):
     plain, live = visit(java_script_enabled=False), visit()
     assert plain.locator("input:visible, button:visible, select:visible").count() == 0
-    for figure in ("#guess", "#softmax", "#blocks", "#confusion", "#threshold"):
+    for figure in ("#guess", "#byhand", "#softmax", "#blocks", "#confusion", "#threshold"):
         assert plain.locator(f"{figure} .result").inner_text() == live.locator(f"{figure} .result").inner_text()
     assert all(plain.locator(link.get_attribute("href")).count() for link in plain.locator("a").all())
-    assert re.findall(r"\d\.\d+(?![.\d])", re.sub(r"\d\d\.\d\d\.\d{4}", "", plain.inner_text("body"))) == []
+    prose = plain.inner_text("body").replace(plain.inner_text("pre"), "")
+    assert re.findall(r"\d\.\d+(?![.\d])", re.sub(r"\d\d\.\d\d\.\d{4}", "", prose)) == []

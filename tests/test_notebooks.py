@@ -122,6 +122,16 @@ def test_on_colab_the_zip_is_asked_for_once_and_drive_carries_the_work(checkout,
     assert (drive / "MyDrive/CountrySense/countrysense-work/fast/report.html").exists()
 
 
+def test_in_jupyter_a_field_takes_quotes_and_a_windows_path():
+    book = nbformat.read(NOTEBOOKS[1], 4)
+    typed = (
+        'more = "backbone="ViT-B-32""  # @param {type:"string"}\nsource = "C:\\Users\\new"  # @param {type:"string"}'
+    )
+    book.cells = [book.cells[1], nbformat.v4.new_code_cell(typed + "\nprint(more, source)")]
+    nbclient.NotebookClient(book, timeout=600).execute()
+    assert book.cells[1].outputs[0].text == 'backbone="ViT-B-32" C:\\Users\\new\n'
+
+
 def test_a_failed_mount_stops_with_its_cause_and_the_remedy():
     with pytest.raises(nbclient.exceptions.CellExecutionError, match="propagation was unsuccessful.*tick every box"):
         execute("00", "runtime", COLAB.format(declined=True, drive="", uploads=[]))

@@ -20,6 +20,8 @@ class Land(NamedTuple):
     sign: Colour
     tree: str
     ground: Colour
+    boldness: float = 1  # how large its signs and its centre line are
+    own_trees: float = 0.7  # the share of what grows by the road
 
 
 WHITE, YELLOW, BLUE, RED = (238, 238, 232), (240, 196, 48), (36, 92, 190), (200, 44, 40)
@@ -86,7 +88,7 @@ def _thing(pen: _Pen, kind: str, land: Land, rng: random.Random) -> None:
             pen.box((58, 76, 96), x, 0.2, 0.07, 0.18)
     elif kind == "sign":
         pen.box((150, 152, 156), 0, 0, 0.012, 0.62)
-        pen.disc(land.sign, 0, 0.7, 0.13)
+        pen.disc(land.sign, 0, 0.7, 0.13 * land.boldness)
         pen.disc(WHITE, 0, 0.7, 0.08)
     else:  # a car: "leaving" shows its red lights, "coming" its white ones
         paint = rng.choice([WHITE, BLUE, (60, 62, 70), (170, 174, 180), (150, 40, 44), (40, 110, 96)])
@@ -99,7 +101,14 @@ def _thing(pen: _Pen, kind: str, land: Land, rng: random.Random) -> None:
 
 
 def draw(country: str, seed: int, height: int = 224) -> Image.Image:
-    land, rng = LANDS[country], random.Random(f"{country}{seed}")
+    rng = random.Random(f"{country}{seed}")
+    image = paint(LANDS[country], rng, has_hills=seed % 2 == 1)
+    small = np.asarray(image.resize((W * height // H, height), Image.Resampling.LANCZOS))
+    grain = np.random.default_rng(rng.getrandbits(32)).normal(0, 2, (*small.shape[:2], 1))
+    return Image.fromarray((small + grain).clip(0, 255).astype(np.uint8))
+
+
+def paint(land: Land, rng: random.Random, has_hills: bool) -> Image.Image:
     horizon, ahead, below = H * rng.uniform(0.4, 0.56), W * rng.uniform(0.3, 0.7), W * rng.uniform(0.4, 0.6)
     sky = rng.choice([(74, 134, 212), (110, 164, 222), (150, 160, 176), (98, 116, 170)])
     haze = rng.choice([(218, 230, 240), (232, 230, 224), (246, 216, 182)])
@@ -118,7 +127,7 @@ def draw(country: str, seed: int, height: int = 224) -> Image.Image:
         cloud = _Pen(canvas, rng.uniform(0, W), rng.uniform(20, horizon * 0.7), rng.uniform(60, 150))
         for _ in range(14):
             cloud.disc((255, 255, 255, 60), rng.uniform(-0.8, 0.8), rng.uniform(0, 0.2), rng.uniform(0.2, 0.5), 0.4)
-    for tall, share in ((rng.uniform(110, 210) if seed % 2 else rng.uniform(10, 50), 0.45), (rng.uniform(5, 60), 0.7)):
+    for tall, share in ((rng.uniform(110, 210) if has_hills else rng.uniform(10, 50), 0.45), (rng.uniform(5, 60), 0.7)):
         ridge = [(x, horizon - tall * rng.uniform(0.3, 1)) for x in range(0, W + 1, rng.choice([75, 120, 200]))]
         canvas.polygon([(0, horizon), *ridge, (W, horizon)], _mix(haze, _mix(ground, (50, 80, 110), 0.5), share))
     for _ in range(500):
@@ -133,18 +142,20 @@ def draw(country: str, seed: int, height: int = 224) -> Image.Image:
     strip(WHITE, -0.95, -0.92)
     strip(WHITE, 0.92, 0.95)
     for distance in np.arange(rng.uniform(0.7, 1.3), 20, 0.9):
-        strip(land.line, -0.022, 0.022, 1 / (distance + 0.45), 1 / distance)
+        strip(land.line, -0.022 * land.boldness**2, 0.022 * land.boldness**2, 1 / (distance + 0.45), 1 / distance)
 
     things = [(rng.uniform(0.2, 0.6), 0.48 * land.side, "leaving"), (rng.uniform(0.3, 0.6), 1.25 * land.side, "sign")]
     things.append((rng.uniform(0.1, 0.35), -0.48 * land.side, "coming"))
     for _ in range(rng.randrange(8, 44)):
-        tree = land.tree if rng.random() < 0.7 else rng.choice([other.tree for other in LANDS.values()] + ["house"] * 3)
+        tree = (
+            land.tree
+            if rng.random() < land.own_trees
+            else rng.choice([other.tree for other in LANDS.values()] + ["house"] * 3)
+        )
         things.append((0.06 + 0.55 * rng.random() ** 2, rng.choice((-1, 1)) * rng.uniform(1.9, 7), tree))
     for near, across, kind in sorted(things):
         _thing(_Pen(canvas, *at(across, near), 480 * near * rng.uniform(0.9, 1.1)), kind, land, rng)
-    small = np.asarray(image.resize((W * height // H, height), Image.Resampling.LANCZOS))
-    grain = np.random.default_rng(rng.getrandbits(32)).normal(0, 2, (*small.shape[:2], 1))
-    return Image.fromarray((small + grain).clip(0, 255).astype(np.uint8))
+    return image
 
 
 def fetch() -> Path:

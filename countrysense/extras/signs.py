@@ -86,7 +86,7 @@ def read(image: Image.Image) -> list[Sign]:
         left, top, right, bottom = (np.r_[corners.min(0), corners.max(0)] / (image.size * 2)).tolist()
         letters = _letters(text)
         is_legible = letters["LATIN"] > 2 or any(letters[name] > 1 for name in SCRIPTS) or _places(text)
-        if is_legible and not NOISE.search(text) and bottom > MARGIN and top < 1 - MARGIN:
+        if is_legible and not NOISE.search(text) and MARGIN < (top + bottom) / 2 < 1 - MARGIN:
             signs.append(Sign(text, _code_of(text), (left, top, right, bottom)))
     return signs
 

@@ -43,6 +43,12 @@ def can_cache_tokens(cfg: Settings, own_augment: Augment | None = None) -> bool:
     return not (changes_pixels or drops_early)
 
 
+def evenly_by_country(countries: np.ndarray, labels: Labels, rng: np.random.Generator) -> np.ndarray:
+    """As many photos as there are, drawn with replacement and inverse to country size, as WeightedRandomSampler."""
+    weights = 1 / sizes_to_balance(countries, labels).astype(np.float64)[countries]
+    return rng.choice(len(countries), len(countries), p=weights / weights.sum())
+
+
 class Batches:
     """All the steps of one phase. `rows` are the training photos, and `truth` is what `labels.of` gives for all.
 
@@ -76,11 +82,9 @@ class Batches:
 
     def order(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The photos of one epoch."""
-        if self.cfg.balance != "sampler":
-            return rng.permutation(rows)
-        countries = self.truth[rows, 0]  # with replacement and inverse to country size, as WeightedRandomSampler
-        weights = 1 / sizes_to_balance(countries, self.labels).astype(np.float64)[countries]
-        return rng.choice(rows, len(rows), p=weights / weights.sum())
+        if self.cfg.balance == "sampler":
+            return rows[evenly_by_country(self.truth[rows, 0], self.labels, rng)]
+        return rng.permutation(rows)
 
     def patches_at(self, step: int) -> int:
         """How many patches of each photo this step sees."""
