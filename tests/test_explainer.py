@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from axe_playwright_python.sync_playwright import Axe
-from countrysense.model.head import Classifier
 from helpers import ROOT, put, saved, scene
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
@@ -15,8 +14,11 @@ import countrysense as cs
 from countrysense import config
 from countrysense.data import thumbs
 from countrysense.model import backbone, views
-from explainer import build
+from countrysense.model.labels import Labels
+from countrysense.model.network import Network
+from explainer import build, scenes, small
 
+pytestmark = pytest.mark.slow
 RUN = json.loads((ROOT / "explainer/data/run.json").read_bytes())
 
 
@@ -66,12 +68,8 @@ def test_the_blocks_slider_counts_the_real_parameters(visit):
 
 
 def build_scene(page, scene):
-    page.evaluate(
-        """clues => {
-            for (const [name, value] of Object.entries(clues)) guess.querySelector(`[name=${name}][value=${value}]`).click();
-        }""",
-        scene._asdict(),
-    )
+    for name, value in scene._asdict().items():
+        page.locator(f"[name={name}][value={value}]").dispatch_event("click")
 
 
 @torch.no_grad()
