@@ -28,7 +28,8 @@ SAMPLED = {"USA": 1600, "keskmine riik": 400, "Eesti": 79}  # training photos, a
 
 def number(value: float, digits: int | None = None) -> str:
     pattern = "#,##0.######" if digits is None else "#,##0" + f".{'0' * digits}" * (digits > 0)
-    return format_decimal(value, pattern, "et", group_separator=value >= 10_000)  # Estonian writes 2000 but 20 000
+    text = format_decimal(value, pattern, "et", group_separator=value >= 10_000)  # Estonian writes 2000 but 20 000
+    return text.replace("-", "−")
 
 
 def in_estonian_order(names: list[str]) -> list[int]:

@@ -1,25 +1,27 @@
 // The figures that run the small model. They share one scene, so a change in one shows in all.
 const grid = small.shape.size / small.shape.patch, forward = makeVit(small.shape, data.weights);
-const builder = document.getElementById("guess"), pictures = {}, covered = new Set();
+const builder = document.getElementById("guess"), pictures = {}, covered = new Set(), results = {};
 const chosen = name => builder.querySelector(`[name=${name}]:checked`).value;
 const CLUES = ["side", "line", "sign", "plant"];
 
 // Draws the scene on a canvas, and runs the model on exactly those pixels.
 function look(canvas, { mirrored = builder.querySelector("[type=checkbox]").checked, hidden = [] } = {}) {
-  const image = pictures[CLUES.map(chosen).join("-")], full = canvas.width = canvas.height = image.width;
+  const key = CLUES.map(chosen).join("-"), image = pictures[key], full = canvas.width = canvas.height = image.width;
   const pen = canvas.getContext("2d", { willReadFrequently: true }), cell = full / grid, { size } = small.shape, factor = full / size;
   if (mirrored) pen.setTransform(-1, 0, 0, 1, full, 0);
   pen.drawImage(image, 0, 0);
   pen.resetTransform();
   pen.fillStyle = "#808080";
   for (const i of hidden) pen.fillRect(i % grid * cell, Math.floor(i / grid) * cell, cell, cell);
+  canvas.hidden = false;
+  const whole = [...hidden].length ? null : key + +mirrored;  // several figures ask about the same picture
+  if (results[whole]) return results[whole];
   const bytes = pen.getImageData(0, 0, full, full).data, pixels = new Float32Array(3 * size * size);
   for (let p = 0; p < full * full; p++) {
     const at = Math.floor(p / full / factor) * size + Math.floor(p % full / factor);
     for (let colour = 0; colour < 3; colour++) pixels[colour * size * size + at] += bytes[4 * p + colour] / 255 / factor ** 2;
   }
-  canvas.hidden = false;
-  return forward(pixels);
+  return whole ? results[whole] = forward(pixels) : forward(pixels);
 }
 
 const ranked = chances => small.countries.map((name, i) => [name, chances[i]]).sort((a, b) => b[1] - a[1]);

@@ -67,7 +67,9 @@ def drawn(seeds: range, size: int, mixed: float) -> tuple[Tensor, Tensor]:
     rng, pure = np.random.default_rng(seeds.start), [scene for scene in SCENES if scene.target().max() == 1]
     choices = [SCENES if rng.random() < mixed else pure for _ in seeds]
     scenes = [own[rng.integers(len(own))] for own in choices]
-    squares = [scene.draw(seed, size) for scene, seed in zip(scenes, progress(seeds, "Drawing"), strict=True)]
+    squares = [
+        np.asarray(scene.draw(seed, size)) for scene, seed in zip(scenes, progress(seeds, "Drawing"), strict=True)
+    ]
     return torch.from_numpy(np.stack(squares)), torch.from_numpy(np.stack([scene.target() for scene in scenes]))
 
 
