@@ -108,7 +108,7 @@ class Settings:
     blend: float = setting(0.8, "finetune", "share of phase 2's change that the saved weights keep", 0.01, 1)
     randaugment: int = setting(0, "finetune", "the strength of RandAugment; 0 is none", high=30)
     cutmix: float = setting(0.0, "finetune", "share of the photos that get a piece of another", high=1)
-    teacher: str = setting("", "finetune", "a trained model whose probabilities this run learns too")
+    teacher: str = setting("", "finetune", "a run's name or a model folder, whose probabilities this run learns too")
     unlabelled: str = setting("", "finetune", "photos that only the teacher labels: a folder, a zip or over_cap")
 
     error_budget: float = setting(0.1, "evaluate", "share of answers that may be wrong", 0.001, 0.99)

@@ -67,6 +67,9 @@ def settings(
     given |= _parse(more)
     if given.get("source", "demo") not in NAMED_SOURCES:
         given["source"] = find(given["source"], home)
+    for name in ("teacher", "unlabelled"):
+        if given.get(name):
+            given[name] = find(given[name], home)
 
     last, typed = home / ".countrysense-last-work", _bare(given.pop("work", work))
     folder = typed or (files.read(last).decode() if files.exists(last) else default_work(None))
@@ -178,7 +181,9 @@ def install(extra: str) -> None:
     """On Colab, add the libraries of an optional part. Elsewhere the environment is the user's own to change."""
     if on_colab():
         wanted = [line.partition(";")[0] for line in metadata.requires("countrysense") or () if f'"{extra}"' in line]
-        pip = subprocess.run([sys.executable, "-m", "pip", "install", "-q", *wanted], capture_output=True, text=True)
+        pins = [f"{name}=={metadata.version(name)}" for name in ("torch", "numpy", "pandas", "pillow")]  # in use
+        command = [sys.executable, "-m", "pip", "install", "-q", *wanted, *pins]
+        pip = subprocess.run(command, capture_output=True, text=True)
         if pip.returncode:
             raise UserError(f"Installing {', '.join(wanted)} failed:\n{pip.stderr[-1500:]}")
         invalidate_caches()
@@ -198,6 +203,10 @@ def choose_photo(path: str, cfg: Config, home: Path | None = None) -> Any:
         return find(path, home or Path(cfg.work).parent)
     if on_colab() and (uploaded := sys.modules["google.colab"].files.upload()):
         return next(iter(uploaded))
+    return a_test_photo(cfg)
+
+
+def a_test_photo(cfg: Config) -> Any:
     row = evaluate(cfg).photos.sample(1)
     print(f"A test photo from {row.country.iloc[0]}:")
     with opened(cfg) as work:

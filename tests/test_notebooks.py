@@ -167,9 +167,12 @@ def test_a_built_wheel_runs_the_main_job(checkout, tiny):
 
 
 def test_forms_remember_the_work_folder_and_explain_a_typo(tmp_path):
-    notebook.settings(tmp_path, source="demo")
+    cs.download(notebook.settings(tmp_path, source="demo"))
     assert notebook.settings(tmp_path, source="").work == str(tmp_path / "countrysense-demo")
     assert notebook.settings(tmp_path, source="kaggle").work == str(tmp_path / "countrysense-work")
+    with pytest.raises(cs.UserError, match="There is no work in"):
+        notebook.settings(tmp_path, work="countrysense-dmeo")
+    assert notebook.settings(tmp_path).work == str(tmp_path / "countrysense-work")  # the typo is not remembered
     with pytest.raises(cs.UserError, match="Write more settings as"):
         notebook.settings(tmp_path, more="epochs 2")
 

@@ -55,7 +55,8 @@ def test_short_words_and_english_count_little():
     assert spread("Please keep the door closed at all times") < 0.6 * spread(
         "Parkimine keelatud välja arvatud elanikele"
     )
-    assert signs._places("www.cartoon.tv") == signs._places("NO PARKING IN AT") == set()
+    for text in ("www.cartoon.tv", "NO PARKING IN AT", "Long Island", "New Jersey", "New Mexico", "Hauptstr.Nr"):
+        assert signs._places(text) == set()
 
 
 def test_a_sign_is_read_shown_and_moves_the_guess(trained):

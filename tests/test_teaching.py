@@ -59,6 +59,34 @@ def test_photos_over_the_cap_can_serve(quick, lessons):
     assert len(lessons[1].photos) - len(lessons[0].photos) == 40
 
 
+def test_no_unlabelled_photo_is_of_a_held_out_sequence_and_only_labels_balance_the_loss(
+    quick, scenes, lessons, monkeypatch
+):
+    shutil.copytree(scenes, "src")
+    paths = [path.relative_to("src") for path in Path("src").glob("*/*/*.jpg")]
+    lines = [f"{path.as_posix()},{path.parts[0]},{path.parts[0]}{int(path.stem) // 4}" for path in paths]
+    Path("src/labels.csv").write_text("\n".join(["file,country,sequence", *lines]))
+    cfg = cs.Config(**quick | {"source": "src/labels.csv"}, max_images=30, epochs=1)
+    cs.finetune(cfg)
+    balanced_by, loss = [], phase.Loss
+    monkeypatch.setattr(phase, "Loss", lambda *given: balanced_by.append(len(given[1])) or loss(*given))
+    cs.finetune(student(Path("countrysense-work"), unlabelled="over_cap"))
+    place, photos = cs.clean(cfg).photos.set_index("id").place, lessons[1].photos
+    unlabelled, held_out = (
+        set(place[photos.id[photos.split.isin(parts)]]) for parts in (["unlabelled"], ["val", "test"])
+    )
+    assert unlabelled
+    assert not unlabelled & held_out
+    assert balanced_by == [(photos.split == "train").sum()]
+
+
+def test_a_work_folder_moves_with_its_teacher(work, lessons):
+    cs.finetune(student(work))
+    cs.finetune(cs.Config(work=shutil.move(work, "moved"), name="student"))
+    assert len(lessons) == 1
+    assert cs.Config(work="moved", name="student").teacher == "fast"
+
+
 def test_a_student_teaches_in_its_turn_and_is_stale_only_when_its_teacher_changes(work, lessons, capsys):
     save_scenes("more", "Aridia", range(60, 63))
     cs.finetune(student(work, unlabelled="more"))
@@ -81,6 +109,11 @@ def test_a_teacher_that_has_seen_the_test_is_refused(work, trained, quick, scene
         put(Path("again", path.relative_to(scenes)), Image.open(path).resize((360, 202)))
     with pytest.raises(cs.UserError, match="teacher trained on"):
         cs.finetune(cs.Config(**quick | {"source": "again"}, teacher=trained))
+    shutil.copytree(scenes, "both")  # and in a source that has both, where the larger copy is the one that is kept
+    for path in scenes.rglob("*.jpg"):
+        put(Path("both", path.relative_to(scenes)).with_suffix(".large.jpg"), Image.open(path).resize((500, 280)))
+    with pytest.raises(cs.UserError, match="teacher trained on"):
+        cs.finetune(cs.Config(**quick | {"source": "both"}, work="w", teacher=trained))
 
 
 @pytest.mark.parametrize(

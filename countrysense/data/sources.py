@@ -71,7 +71,9 @@ def without_labels(path: Path) -> Source:
     if not files.exists(path) or not (path.is_dir() or archives.is_zip(path)):
         raise SettingError(f"{path} is not a folder or a zip of photos.")
     root = path if path.is_dir() else archives.unpack(path)
-    return Source(root, _table([_row(name, status) for name, status in walking.walk(root, Counter())]))
+    rows = [_row(name, status) for name, status in walking.walk(root, Counter())]
+    by_gps = _from_gps(root, rows, None)  # for the positions alone
+    return Source(root, by_gps.photos.assign(problem="", place="", part="") if by_gps else _table(rows))
 
 
 def _from_folder(root: Path, before: Source | None, stays_inside: Path | None = None) -> Source:

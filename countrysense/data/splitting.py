@@ -116,11 +116,13 @@ def keep_or_deal(photos: pd.DataFrame, given: pd.Series, cfg: Settings, has: set
 
     A photo that it gives no part trains, unless it shows the place of one that is held out: it joins that one.
     """
-    held_out = given.where(given.isin(["val", "test"]))
-    part_of_group = dict(zip(photos.group[held_out.notna()], held_out.dropna(), strict=True))
-    side = held_out.astype(object).fillna(photos.group.map(part_of_group).astype(object).where(given == ""))
+    is_held_out = given.isin(["val", "test"])
+    part_of_group = dict(zip(photos.group[is_held_out], given[is_held_out], strict=True))
+    joins = pd.Series([part_of_group.get(name, "") for name in photos.group], photos.index)
+    side = given.where(is_held_out, joins.where(given == "", ""))
     lacking = [part for part in ("test", "val") if part not in has]
-    return side.fillna(deal(photos[side.isna()], cfg, lacking)).astype(str)
+    side[side == ""] = deal(photos[side == ""], cfg, lacking)
+    return side.astype(str)
 
 
 def halve_validation(photos: pd.DataFrame, seed: int) -> pd.Series:

@@ -111,8 +111,7 @@ class OnnxModel(Predictor):
         hidden = [image.copy() for _ in boxes]
         for copy, box in zip(hidden, boxes, strict=True):
             copy.paste((120, 120, 120), box)
-        for (left, top, right, bottom), fall in zip(
-            boxes, support(outputs) - support(self.outputs(hidden)), strict=True
-        ):
+        falls = support(self.outputs([image])) - support(self.outputs(hidden))
+        for (left, top, right, bottom), fall in zip(boxes, falls, strict=True):
             heat[top:bottom, left:right] = max(0, fall)
         return evidence.draw(result, image, heat / max(heat.max(), 1e-12), decision, [])

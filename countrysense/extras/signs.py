@@ -31,8 +31,10 @@ NOISE = re.compile(
     r"|\bmap data\b|^\W*(guess|round|score)\W*$|\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d\d:\d\d:\d\d",
     re.IGNORECASE,
 )
-DOMAIN = re.compile(r"(?:www\.|@|//)[\w.-]+\.([a-z]{2})\b(?!\.)|[a-z]{4}\.(?:com?\.)?([a-z]{2})$", re.IGNORECASE)
+DOMAIN = re.compile(r"(?i:(?:www\.|@|//)[\w.-]+\.([a-z]{2})\b(?!\.))|[a-z]{4}\.(?:com?\.)?([a-z]{2})$")
 VANITY = {"TV", "IO", "FM", "ME", "CO", "AI", "CC", "LY", "TO", "WS"}  # domains that are sold for their spelling
+# Names of countries that a sign more often uses for something else.
+HOMONYMS = re.compile(r"\b(new mexico|island|jersey|georgia|jordan|turkey|guinea|reunion)\b", re.IGNORECASE)
 # The start of a letter's Unicode name, with its script and the writing systems that use it.
 SCRIPTS = {
     "CJK": ("Hani", {"Hans", "Hant", "Jpan"}),
@@ -106,7 +108,7 @@ def _places(text: str) -> set[str]:
     """The countries that a text names: in words, by a web domain or by a dialling code."""
     import phonenumbers
 
-    words = re.findall(r"[^\W\d_]+", text)
+    words = re.findall(r"[^\W\d_]+", HOMONYMS.sub("x", text))
     names = [" ".join(words[i : i + count]) for count in (1, 2, 3) for i in range(len(words))]
     found = {countries.code_of(name) for name in names if len(name) > 4 or (not name.isascii() and len(name) > 1)}
     found |= {countries.code_of("".join(ending)) for ending in DOMAIN.findall(text)} - VANITY

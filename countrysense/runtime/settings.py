@@ -49,6 +49,8 @@ class Config(Settings):
             given = _history.given | changed
         given = {name: checked(name, value) for name, value in given.items() if value is not None}
         work = given.get("work") or checked("work", default_work(given.get("source")))
+        if given.get("teacher"):
+            given["teacher"] = from_work(given["teacher"], work)
 
         saved = with_given(read_saved(work), given)
         chosen = chosen_for(saved, given.get("name", ""))
@@ -71,6 +73,12 @@ class Config(Settings):
         usual = defaults_for({"source": self.source, "preset": self.preset})
         names = [name for name in SETTINGS if name not in ("source", *NEVER_SAVED)]
         return {name: getattr(self, name) for name in names if getattr(self, name) != usual[name]}
+
+
+def from_work(path: str, work: str) -> str:
+    """A run of the work folder goes by its name, so that the folder can move. Any other path is made absolute."""
+    found = Path(work, path) if Path(work, path).exists() else Path(os.path.abspath(os.path.expanduser(path)))
+    return found.relative_to(work).as_posix() if found.is_relative_to(work) else str(found)
 
 
 def default_work(source: str | None) -> str:
@@ -178,7 +186,7 @@ def checked(name: str, value: Any) -> Any:
         except re.error as error:
             raise SettingError(f"group_by is not a regular expression: {error}.") from error
     is_path = name == "work" or (name == "source" and value not in NAMED_SOURCES)
-    is_path |= name in ("teacher", "unlabelled") and value not in ("", "over_cap")
+    is_path |= name == "unlabelled" and value not in ("", "over_cap")
     if is_path or (name.endswith("backbone") and files.listing(Path(value).expanduser(), r".*config\.json")):
         return os.path.abspath(os.path.expanduser(value))
     if name.endswith("backbone") and value.startswith("ViT-"):  # one name for one model

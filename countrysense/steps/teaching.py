@@ -31,7 +31,7 @@ def with_lesson(work: Work, recipe: Recipe) -> Recipe:
     cfg = work.cfg
     if not cfg.teacher:
         raise SettingError("unlabelled photos need a teacher to label them.")
-    folder = loading.find(cfg.teacher)
+    folder = loading.find(work.root / cfg.teacher)
     if folder is None:
         raise SettingError(f"There is no trained model in {cfg.teacher} to be the teacher.")
     if folder.resolve().parent == work.run_folder.resolve():
@@ -41,15 +41,19 @@ def with_lesson(work: Work, recipe: Recipe) -> Recipe:
     if lacking := [name for name in labels.countries[: labels.kept] if countries.identity(name) not in known]:
         raise SettingError(f"The teacher does not know {listed(lacking)}. It needs the student's countries.")
 
-    ours = recipe.photos.join(work.source.photos.drop_duplicates("id").set_index("id")[["lat", "lon"]], on="id")
+    ours = recipe.photos.join(
+        work.source.photos.drop_duplicates("id").set_index("id")[["lat", "lon", "place"]], on="id"
+    )
     held_out = work.thumbs.table(ours[ours.split != "train"])
-    learnt = _check_has_not_seen(work, folder, teacher, held_out)
+    learnt = _check_has_not_seen(work, folder, teacher, ours, held_out)
     unlabelled = _unlabelled(work, ours, held_out) if cfg.unlabelled else []
     also_seen = sorted({*learnt, *unlabelled} - set(ours.id))
     return replace(recipe, lesson=Lesson(folder, teacher.weights, unlabelled, also_seen))
 
 
-def _check_has_not_seen(work: Work, folder: Path, teacher: ModelInfo, held_out: pd.DataFrame) -> set[str]:
+def _check_has_not_seen(
+    work: Work, folder: Path, teacher: ModelInfo, ours: pd.DataFrame, held_out: pd.DataFrame
+) -> set[str]:
     """Gives the photos that the teacher has learnt from, itself or through a teacher of its own."""
     if not teacher.photos:
         raise SettingError(f"{folder} does not record its training photos, so it may have seen this run's test photos.")
@@ -58,7 +62,7 @@ def _check_has_not_seen(work: Work, folder: Path, teacher: ModelInfo, held_out: 
     seen = held_out.id.isin(learnt).to_numpy()
 
     root = loading.work_folder_of(folder)
-    thumbs, foreign = Thumbs(root) if root else work.thumbs, sorted(learnt - set(work.source.photos.id))
+    thumbs, foreign = Thumbs(root) if root else work.thumbs, sorted(learnt - set(ours.id))
     at_hand = [name for name in foreign if thumbs.has_picture(name)]
     if at_hand:  # other files may still be the same pictures
         both = pd.concat([thumbs.table(pd.DataFrame({"id": at_hand})), held_out])
@@ -87,7 +91,9 @@ def _unlabelled(work: Work, ours: pd.DataFrame, held_out: pd.DataFrame) -> list[
         found = source.photos.assign(id=thumbs.scan(source.root, source.photos))
     photos = cleaning.judge_photos(thumbs.table(found.assign(country="")), thumbs, cfg)
     usable = photos[(photos.reason == "") & ~photos.id.isin(ours.id)]
-    new = usable[is_new(work, usable, held_out.assign(country=""))] if len(usable) else usable
+    new = usable[(usable.place == "") | ~usable.place.isin(held_out.place)]
+    if len(new):
+        new = new[is_new(work, new, held_out.assign(country=""))]
     if new.empty:
         raise SettingError(f"unlabelled: {cfg.unlabelled} has no usable photo that the run does not have already.")
     say(
@@ -103,7 +109,7 @@ def taught(work: Work, recipe: Recipe, labels: Labels) -> tuple[pd.DataFrame, np
     assert recipe.lesson
     cfg, own, extra = recipe.cfg, recipe.photos, recipe.lesson.unlabelled
     teacher = Model.load(recipe.lesson.teacher, work.hardware())
-    unlabelled = pd.DataFrame({"id": extra, "region": "", "trains": True, "tunes": False})
+    unlabelled = pd.DataFrame({"id": extra, "region": "", "split": "unlabelled", "trains": True, "tunes": False})
     photos = pd.concat([own, unlabelled], ignore_index=True) if extra else own.copy()
     for backbone in (teacher.info.backbone, cfg.backbone):  # one of them may take larger thumbnails
         larger = frozen_over(work, own, backbone, cfg.views, for_training=False).thumbs

@@ -75,7 +75,10 @@ class Batches:
             self.steps += np.split(order, range(cfg.batch_size, len(order), cfg.batch_size))
         self.per_epoch = len(self.steps) // cfg.epochs
         # The backward pass needs about 37 bytes for each number of each token in each open block.
-        self.tokens_at_once = ACTIVATIONS[frozen.hardware.device.type] // (37 * cfg.blocks * frozen.shape.width)
+        room = ACTIVATIONS[frozen.hardware.device.type]
+        if free := frozen.hardware.free_memory():  # cached tokens may take most of a GPU, and the optimisers need some
+            room = min(room, max(free - 1_000_000_000, free // 2))
+        self.tokens_at_once = room // (37 * cfg.blocks * frozen.shape.width)
 
     def __len__(self) -> int:
         return len(self.steps)

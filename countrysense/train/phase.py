@@ -57,7 +57,8 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
     else:
         held.clear()  # another run's tokens would only take the GPU's memory
     batches = Batches(frozen, train, truth, labels, cfg, phase.number, phase.augment, phase.targets)
-    loss = Loss(labels, truth[train, 0], cfg, hardware.device, phase.loss)
+    labelled = np.flatnonzero(photos.trains & (photos.split == "train"))  # not those that only a teacher labels
+    loss = Loss(labels, truth[labelled, 0], cfg, hardware.device, phase.loss)
 
     def validate(network: Network) -> dict[str, float]:
         return validation_scores(logits_of(network, frozen, tune)[:, : labels.kept], truth[tune, 0])
