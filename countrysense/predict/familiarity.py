@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 FAMILIAR = 0.98  # the share of photos from the training source that pass
-DIRECTIONS = 100
 PHOTOS_A_DIRECTION = 8  # so that the directions describe the collection, and no single photo
 FOLDS = 5
 
@@ -22,7 +21,7 @@ class Familiarity:
     @classmethod
     def of(cls, features: np.ndarray) -> "Familiarity":
         features = features.astype(np.float64)
-        count = min(DIRECTIONS, len(features) // PHOTOS_A_DIRECTION, features.shape[1] // 4)
+        count = min(len(features) // PHOTOS_A_DIRECTION, features.shape[1] // 4)
         variances, directions = np.linalg.eigh(np.cov(features.T, ddof=0))
         variances, directions = variances[::-1], directions.T[::-1]
         variances = np.append(variances[:count], variances[count:].mean()).clip(1e-9)

@@ -189,7 +189,7 @@ def _leaks(photos: pd.DataFrame, twins: pd.DataFrame, is_given: bool) -> str:
             )
     if len(crossing(photos, twins)):
         return (
-            f"Of {counted(len(twins), 'pair')} of look-alike photos, {apart} lie in different parts of the split, "
+            f"Of {counted(len(twins), 'pair')} of look-alike photos, the split parts {apart}, "
             "which can flatter the score a little. twins.csv lists them."
         )
     return ""
