@@ -35,7 +35,9 @@ def session_of(content: bytes) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # each core takes a square of its own
-    options.add_session_config_entry("session.x64quantprecision", "1")  # else 8 bits overflow on older Intel and AMD
+    # An x86 CPU without VNNI instructions overflows on 8-bit products, unless it is told to take a slower way.
+    if not {"AVX512_CLX", "AVX512_ICL"} & set(np.show_config("dicts")["SIMD Extensions"].get("found", ())):
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 

@@ -22,7 +22,7 @@ from ..predict.prediction import Marks
 from . import needs
 
 SIDE = 1500  # the shorter side that is read, in pixels, if the photo has so many
-LANGUAGE, SCRIPT, NAME = 1.0, 1.0, 3.0  # how much each kind of clue counts
+LANGUAGE, SCRIPT, NAME = 2.0, 1.0, 3.0  # how much each kind of clue counts
 ENOUGH = 20  # letters, from which their language is trusted in full
 ENGLISH, FOREIGN = 0.3, 0.05  # shares of any country's signs
 MARGIN = 0.06  # of the height. Text whose middle lies within it, at the top or the bottom, is taken for a watermark
