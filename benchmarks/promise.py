@@ -1,4 +1,9 @@
-"""Does the error budget hold? Draw validation sets from a model's held-out photos, and count on all the rest."""
+"""Does the error budget hold? Draw validation sets from a model's held-out photos, and count the wrong answers.
+
+The promise is about all photos of a kind. So in one table the pool stands for all of them: sets are drawn with
+replacement, and counted on the whole pool. In the other they are counted on the photos that were not drawn, which adds
+the luck of that small remainder, and so breaks more often than the promise does.
+"""
 
 import argparse
 from pathlib import Path
@@ -14,9 +19,11 @@ from countrysense.steps.outputs import outputs_of
 from .common import show
 
 
-def draw(model: Model, outputs: Outputs, truth: np.ndarray, val: np.ndarray, budget: float) -> dict[str, float]:
-    """Calibrate on the rows `val`, as training does, and see what the model then says of all the other rows."""
-    judge, rest = model.info.judge, np.setdiff1d(np.arange(len(truth)), val)
+def draw(
+    model: Model, outputs: Outputs, truth: np.ndarray, val: np.ndarray, rest: np.ndarray, budget: float
+) -> dict[str, float]:
+    """Calibrate on the rows `val`, as training does, and see what the model then says of the `rest`."""
+    judge = model.info.judge
     tunes = (np.arange(len(val)) % 2 == 0) & (truth[val, 0] >= 0)
     judge.calibrate(outputs.rows(val), model.zero_shot, truth[val], tunes, np.ones_like(tunes), truth[val, 1] >= 0)
     threshold = judge.record.threshold(budget)
@@ -41,12 +48,18 @@ if __name__ == "__main__":
     pool = pool.drop_duplicates("group")
     outputs, truth = outputs_of(model, Path(cfg.work), list(pool.id), "Testing"), model.info.labels.of(pool)
 
-    rng, rows = np.random.default_rng(0), {}
-    for size in args.sizes:
-        samples = (rng.permutation(len(pool))[:size] for _ in range(args.draws))
-        draws = [draw(model, outputs, truth, val, cfg.error_budget) for val in samples]
-        rows[f"{size} of {len(pool)}"] = {key: np.mean([one[key] for one in draws]) for key in draws[0]}
-    show(rows)
+    rng, everything = np.random.default_rng(0), np.arange(len(pool))
+    for on_all in (True, False):
+        rows = {}
+        for size in args.sizes:
+            draws = []
+            for _ in range(args.draws):
+                val = rng.choice(everything, size, replace=on_all)
+                rest = everything if on_all else np.setdiff1d(everything, val)
+                draws.append(draw(model, outputs, truth, val, rest, cfg.error_budget))
+            rows[f"{size} of {len(pool)}"] = {key: np.mean([one[key] for one in draws]) for key in draws[0]}
+        print("Counted on the whole pool:" if on_all else "Counted on the photos that were not drawn:")
+        show(rows)
 
     stated = summary.chances.max(axis=1).to_numpy()
     floor = [calibration.calibration_error(stated, rng.random(len(stated)) < stated) for _ in range(args.draws)]
