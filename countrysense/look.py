@@ -17,13 +17,14 @@ from . import console, stages
 from .data import cleaning, photo
 from .model import backbone, views
 from .model.vit import Vit
+from .predict.model import Model
 from .report import plots
 from .report.describe import in_sets
 from .report.summary import Section, Summary
 from .runtime import files
 from .runtime.hardware import Hardware
 from .runtime.settings import Config
-from .steps import evaluation, loading
+from .steps import evaluation
 from .steps.outputs import outputs_of
 from .steps.photos import frozen_over, grouping_features
 from .steps.work import opened
@@ -89,7 +90,7 @@ def logits(cfg: Config, part: str) -> tuple[Tensor, Tensor]:
     with opened(cfg) as work:
         if evaluation.asks_to_train(work):
             stages.finetune(work)
-    model = loading.load(cfg, cfg.precision)
+        model = Model.load(work.run_folder / "model", work.hardware())
     photos = pd.DataFrame(model.info.photos).query("not small and (split == @part or role == @part)")
     truth = model.info.labels.of(photos)[:, 0]
     with opened(cfg) as work:

@@ -110,7 +110,7 @@ def test_covering_patches_matters_and_a_block_shows_the_scenes_numbers(visit):
 
 def test_the_query_is_dragged_or_typed_and_attends_as_torch_does(visit):
     page = visit()
-    page.locator(".handle circle").first.hover()
+    page.locator(".handle circle").last.hover()
     box = page.locator("#byhand svg").bounding_box()
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 1.4 / 6.8, box["y"] + box["height"] * 2.4 / 6.8)

@@ -92,6 +92,8 @@ def test_01_to_10_in_order_with_settings_typed_once(quick, tmp_path):
     assert [shown_by[number].count("? True") for number in ("01", "03", "04")] == [1, 1, 2]
     assert len(re.findall(r"by hand: (\S+)\\nthe package: \1\b", shown_by["02"].replace("\n", "\\n"))) >= 3
     assert len(re.findall(r"by hand (\S+%), the package \1", shown_by["06"])) == 2
+    by_hand, packages = re.search(r"by hand ([\d.]+), the package ([\d.]+)", shown_by["06"]).groups()
+    assert float(by_hand) == pytest.approx(float(packages), abs=0.021)
     assert shown_by["05"].count("<mark>") == 7
     assert "plain softmax" in shown_by["07"]
     assert "'region': 'Hills'" in shown_by["09"]

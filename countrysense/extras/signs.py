@@ -148,13 +148,17 @@ class Clue:
         self.weights = log_weights(self.signs) if self.signs else {}
 
     def listed(self, lang: str) -> list[dict[str, str]]:
-        names = {**Locale(lang).languages, **Locale(lang).scripts}
+        scripts = {
+            code: f"{name} {'kiri' if lang == 'et' else 'script'}" for code, name in Locale(lang).scripts.items()
+        }
+        names = {**Locale(lang).languages, **scripts}
         return [{"text": sign.text, "language": names.get(sign.code, sign.code)} for sign in self.signs]
 
     def speaks_for(self, names: list[str]) -> list[str]:
         """Those of the names, in their order, that gain the most."""
         weights = np.array([self.weight_of(name) for name in names])
-        gains = (weights > weights.max() - 0.3) & (weights > np.median(weights) + 0.3)
+        usual = np.median(weights)
+        gains = weights - usual > max(0.3, (weights.max() - usual) / 2)
         return [name for name, does_gain in zip(names, gains, strict=True) if does_gain]
 
     def weight_of(self, name: str) -> float:

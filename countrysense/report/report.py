@@ -53,8 +53,8 @@ def evaluation(title: str, scores: Scores, notes: list[str], thumbs: Thumbs, sou
 
 def _how_good(scores: Scores, found: dict[str, Any]) -> str:
     where = counted(found["countries"], "country", "countries")
-    text = f"The model names the right country for {found['top1']:.0%} of {counted(found['photos'])} from {where} "
-    text += f"that it did not train on, choosing among {len(scores.names)}"
+    text = f"The model names the right country for {found['top1']:.0%} of {counted(found['photos'], 'unseen photo')} "
+    text += f"from {where}, choosing among {len(scores.names)}"
     return f"{text}; before any training it got {found['zero_shot']['top1']:.0%}."
 
 
