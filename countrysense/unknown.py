@@ -143,8 +143,8 @@ def compare(cfg: Config | None = None, trials: int = 10) -> Summary:
     total = photos.country.nunique()
     lines = [
         f"In each of {trials} trials, {2 * hidden_twice(total)} of the {total} countries are hidden from training. The "
-        "figures are means, in percent. Recall is at exactly the named error, with photos of hidden countries counting "
-        "as half of all. Gain is over plain softmax, with two standard errors.",
+        "figures are means, in percent. Recall is at exactly the named error, with hidden countries weighted to be "
+        "half of the photos. Gain is over plain softmax, with two standard errors.",
         "In use, a threshold must be set beforehand. The error columns show what one that was set on validation "
         "photos, and on other hidden countries, really gave.",
         CREDITS["demo"] if work.cfg.source == "demo" else "",

@@ -130,10 +130,10 @@ function startLiveFigures() {
         copyScene(panel.querySelector("canvas"));
         panel.querySelectorAll("rect").forEach((cell, i) => cell.setAttribute("opacity", .85 * (1 - Math.sqrt(shares[i] / most))));
         markPatch(panel.querySelector("svg"), state.patch);
-        panel.nextElementSibling.textContent = `Pea ${head + 1}: heledaim lapp saab ${percent(most)}`;
+        panel.nextElementSibling.textContent = `${head + 1}. pea: heledaim lapp saab ${percent(most)}`;
       });
       const where = `lapp reas ${Math.floor(state.patch / grid) + 1}, veerus ${state.patch % grid + 1}`;
-      say(`Plokk ${value("block")}, vaatab ${state.patch === null ? "CLS" : where}.`);
+      say(`Plokk ${value("block")}. Vaataja: ${state.patch === null ? "CLS" : where}.`);
     }
     root.querySelectorAll("svg").forEach(svg => patchPicker(svg, state, draw));
     find(".cls").onclick = () => { state.patch = null; draw(); };

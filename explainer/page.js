@@ -209,7 +209,7 @@ figure("threshold", ({ root, find, value, say }) => () => {
   const parts = [right, given.length - right, run.answers.length - given.length];
   root.querySelectorAll(".shares i").forEach((part, i) => part.style.flexGrow = parts[i]);
   say(given.length
-    ? `Vastuse saab ${percent(given.length / run.answers.length)} fotodest. Vastustest on valed ${percent(1 - right / given.length, 1)}.`
+    ? `Vastuse saab ${percent(given.length / run.answers.length)} fotodest. Vastuste seas on valesid ${percent(1 - right / given.length, 1)}.`
     : "Mudel ei anna ühegi foto kohta vastust.");
 });
 

@@ -158,16 +158,16 @@ def test_a_chosen_patch_stays_when_the_mouse_moves_on_or_a_finger_scrolls(visit)
     for kind, up in (("touchStart", 0), ("touchMove", 40), ("touchMove", 80), ("touchEnd", None)):
         points = [] if up is None else [{"x": box["x"] + 100, "y": box["y"] + 120 - up}]
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-    expect(result).to_contain_text("vaatab lapp reas 1, veerus 1")
+    expect(result).to_contain_text("Vaataja: lapp reas 1, veerus 1")
     page.wait_for_timeout(600)  # a tap during the scroll's glide would only stop it
     grid.tap(position={"x": 3, "y": box["height"] - 3})
     grid.press("ArrowRight")
     before = grid.inner_html()
     page.locator("#block").press("Home")
-    expect(result).to_contain_text("Plokk 1, vaatab lapp reas 8, veerus 2")
+    expect(result).to_contain_text("Plokk 1. Vaataja: lapp reas 8, veerus 2")
     assert len({before, *(head.inner_html() for head in page.locator("#attention svg").all())}) == 4
     page.locator("#attention .cls").press("Enter")
-    expect(result).to_contain_text("vaatab CLS")
+    expect(result).to_contain_text("Vaataja: CLS")
 
 
 def test_the_loss_is_torchs(visit):
@@ -193,7 +193,7 @@ def test_the_matrix_and_the_threshold_show_the_run(visit):
 
     answered, wrong = RUN["metrics"]["answered"], f"{RUN['metrics']['wrong_answers']:.1%}".replace(".", ",")
     expect(page.locator("#threshold .result")).to_have_text(
-        f"Vastuse saab {answered:.0%} fotodest. Vastustest on valed {wrong}."
+        f"Vastuse saab {answered:.0%} fotodest. Vastuste seas on valesid {wrong}."
     )
     page.locator("#cut").press("End")
     expect(page.locator("#threshold .result")).to_contain_text("ei anna ühegi foto kohta vastust")

@@ -15,14 +15,14 @@ from . import needs
 MOST_VIEWS = 12
 WORDS = {
     "en": {
-        "intro": "Drop or paste a photo here, or several views of one spot. Nothing is kept.",
+        "intro": "Drop or paste a photo here, or several views of one spot. No photo is kept.",
         "signs": "Read the signs",
         "nothing": "Add a photo first.",
         "too_many": f"Give at most {MOST_VIEWS} views of one spot.",
         "evidence": "The likeliest countries, their map, and the parts of the photo that spoke for the first",
     },
     "et": {
-        "intro": "Lohista või kleebi siia foto või mitu vaadet ühest kohast. Midagi alles ei hoita.",
+        "intro": "Lohista või kleebi siia foto või mitu vaadet ühest kohast. Fotosid ei säilitata.",
         "signs": "Loe ka silte",
         "nothing": "Lisa kõigepealt foto.",
         "too_many": f"Lisa ühest kohast kuni {MOST_VIEWS} vaadet.",

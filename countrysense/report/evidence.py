@@ -31,9 +31,9 @@ TITLES: dict[str, dict[str, Any]] = {
     },
     "et": {
         "photo": "Foto",
-        "heat": "Lapid, mis toetasid pakkumist {best}",
+        "heat": "Pildiosad, mis toetasid pakkumist „{best}“",
         "key": ["veidi", "enim"],
-        "signs": "Märgitud sildid viitavad riikidele: {countries}.",
+        "signs": "Märgitud siltide järgi sobib: {countries}.",
         "no_signs": "Märgitud sildid ei viita ühelegi kindlale riigile.",
         "moved": "{best}: siltideta {before:.0%}, siltidega {after:.0%}.",
         "top": "Tõenäolisimad riigid",

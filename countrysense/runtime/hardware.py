@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..console import SettingError, say
+from ..console import SettingError, counted, say
 
 
 @cache
@@ -49,7 +49,7 @@ class Hardware:
         self.rank, self.world = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
 
     def __str__(self) -> str:
-        name = f"CPU, {torch.get_num_threads()} threads"
+        name = f"CPU, {counted(torch.get_num_threads(), 'thread')}"
         if self.device.type == "cuda":
             name = torch.cuda.get_device_name(self.device)
         if self.world > 1:
