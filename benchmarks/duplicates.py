@@ -75,12 +75,24 @@ def at_scale(count: int = 500_000) -> None:
     print(f"{count} hashes: {time.perf_counter() - start:.1f} s, {memory:.2f} GB, right: {(original == picture).all()}")
 
 
+def fixed_camera(count: int) -> None:
+    """One scene under changing weather and traffic: all hashes are near, and no two frames are copies."""
+    rng = np.random.default_rng(0)
+    sketches = (rng.integers(40, 200, (32, 32)) + rng.normal(0, 18, (count, 32, 32))).clip(0, 255).astype(np.uint8)
+    hashes = np.packbits(rng.random((count, 64)) < np.r_[[0.3] * 10, [0] * 54], axis=1).view(np.int64).ravel()
+    start, ids = time.perf_counter(), list(map(str, range(count)))
+    original = duplicates.originals(ids, hashes, sketches.__getitem__, Config.hash_distance, Config.copy_similarity)
+    print(f"{count} frames of one camera: {time.perf_counter() - start:.1f} s, {len(set(original))} kept")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="*", help="real photos; with none, the test at 500,000 runs")
+    parser.add_argument("folders", type=Path, nargs="*", help="real photos; with none, the two tests of speed run")
     parser.add_argument("--copies", type=int, default=3000)
     args = parser.parse_args()
     if args.folders:
         planted(sorted(path for folder in args.folders for path in folder.rglob("*.jpg")), args.copies)
     else:
         at_scale()
+        for frames in (8000, 30_000):
+            fixed_camera(frames)

@@ -164,5 +164,5 @@ def conclusion(recalls: pd.DataFrame, margins: pd.DataFrame) -> str:
     method, at = (clear if len(clear) else gains.drop(BASELINE).stack()).idxmax()
     figure = f"{gains.at[method, at]:+.1f} ± {margins.at[method, at]:.1f} points of recall at {at}"
     if len(clear):
-        return f"On these photos, {method} knows best what it doesn't know: it beats plain softmax by {figure}."
-    return f"On these photos, no head clearly beats plain softmax: the nearest is {method}, with {figure}."
+        return f"On these photos, “{method}” knows best what it doesn't know: it beats plain softmax by {figure}."
+    return f"On these photos, no head clearly beats plain softmax: the nearest is “{method}”, with {figure}."

@@ -128,10 +128,10 @@ def test_a_cascade_shares_the_error_rate():
 def test_a_head_wins_only_by_a_clear_gain():
     recalls = pd.DataFrame({"1% error": [10, 14, 12]}, ["softmax", "lucky", "steady"])
     margins = pd.DataFrame({"1% error": [0, 3, 1]}, recalls.index)
-    assert "steady knows best what it doesn't know: it beats plain softmax by +2.0 ± 1.0" in unknown.conclusion(
+    assert "“steady” knows best what it doesn't know: it beats plain softmax by +2.0 ± 1.0" in unknown.conclusion(
         recalls, margins
     )
-    assert "no head clearly beats plain softmax: the nearest is lucky" in unknown.conclusion(recalls, 2 * margins)
+    assert "no head clearly beats plain softmax: the nearest is “lucky”" in unknown.conclusion(recalls, 2 * margins)
 
 
 def test_no_threshold_admits_what_is_no_street():
