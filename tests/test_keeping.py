@@ -90,7 +90,8 @@ def test_every_model_is_kept_and_comes_back_without_training(work, request, caps
 
 
 def test_runs_share_the_split_and_are_compared_photo_by_photo(work, capsys):
-    shared = {name: when for name, when in snapshot(work).items() if not name.startswith(("fast", "countrysense.json"))}
+    own = ("fast", "countrysense.json", "stamps/times.json")
+    shared = {name: when for name, when in snapshot(work).items() if not name.startswith(own)}
     other = cs.evaluate(cs.Config(work=work, name="again", train_seed=1))
     assert shared.items() <= snapshot(work).items()
     assert not same_weights(weights(work, "again"), weights(work))
