@@ -74,7 +74,7 @@ def test_the_file_names_no_folder_and_damage_shows(exported, trained):
     content = exported.read_bytes()
     assert str(trained.parent).encode() not in content
     assert str(ROOT).encode() not in content
-    for damaged in (content[:-1], content[:5000] + bytes([content[5000] ^ 1]) + content[5001:], b"text"):
+    for damaged in (content[:-1], content[:5000] + bytes([content[5000] ^ 1]) + content[5001:], b"text", b""):
         with pytest.raises(cs.UserError, match="damaged"):
             cs.load(put("damaged.onnx", damaged))
 

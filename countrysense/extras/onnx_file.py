@@ -2,6 +2,7 @@
 
 import base64
 import json
+import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -30,7 +31,7 @@ MARK = b"countrysense checksum "  # and then that of the whole file, without the
 GRID = 4  # the evidence hides a photo's height in so many steps
 
 
-def session_of(content: bytes) -> Any:
+def session_of(model: bytes | Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -38,10 +39,10 @@ def session_of(content: bytes) -> Any:
     # An x86 CPU without VNNI instructions overflows on 8-bit products, unless it is told to take a slower way.
     if not {"AVX512_CLX", "AVX512_ICL"} & set(np.show_config("dicts")["SIMD Extensions"].get("found", ())):
         options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def _checksum(content: bytes, at: int) -> bytes:
+def _checksum(content: bytes | mmap.mmap, at: int) -> bytes:
     checksum = xxh3_128(memoryview(content)[:at])
     checksum.update(memoryview(content)[at + 32 :])
     return checksum.hexdigest().encode()
@@ -73,16 +74,22 @@ def load(path: Path) -> "OnnxModel":
     needs("An ONNX model", "onnx", "onnxruntime")
     if not files.exists(path):
         raise UserError(f"There is no file {path}.")
-    content = files.read(path)
-    at = content.rfind(MARK) + len(MARK)
-    if at < len(MARK) or content[at : at + 32] != _checksum(content, at):
+    if not _is_whole(path):
         raise UserError(f"{path} is damaged, or `countrysense export` did not write it. Copy or export it again.")
-    return OnnxModel(content, path)
+    return OnnxModel(path, path)
+
+
+def _is_whole(path: Path) -> bool:
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        at = content.rfind(MARK) + len(MARK)
+        return at >= len(MARK) and content[at : at + 32] == _checksum(content, at)
 
 
 class OnnxModel(Predictor):
-    def __init__(self, content: bytes, path: Path) -> None:
-        self.session = session_of(content)
+    def __init__(self, model: bytes | Path, path: Path) -> None:
+        self.session = session_of(model)
         metadata = self.session.get_modelmeta().custom_metadata_map
         facts = json.loads(metadata["countrysense"])
         if facts["format"] > FORMAT:
