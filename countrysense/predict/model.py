@@ -105,8 +105,9 @@ class Model(Predictor):
         return [one.whole() for chunk in self.read_chunks(photos) for one in chunk]
 
     def _tokens(self, squares: np.ndarray) -> Iterator[Tensor]:
-        trunk = self.vit.trunk(self.info.blocks)
-        for part in torch.from_numpy(squares).to(self.hardware.device).split(self.hardware.most_views):
+        trunk, device = self.vit.trunk(self.info.blocks), self.hardware.device
+        at_once = 8 if device.type == "cpu" else self.hardware.most_views  # larger tensors cost a CPU page faults
+        for part in torch.from_numpy(squares).to(device).split(at_once):
             yield trunk(to_pixels(part))
 
     @torch.no_grad()
