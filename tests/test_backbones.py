@@ -134,6 +134,12 @@ def test_no_uninhabited_island_is_guessed(zero_shot):
     assert not guessed & {"HM", "BV", "UM", "TF", "GS", "NF", "PN", "IO"}
 
 
+def test_the_prior_does_not_bury_a_small_country(zero_shot):
+    prior = dict(zip(zero_shot.countries, np.exp(zero_shot.zero_shot.prior), strict=True))
+    assert prior["Germany"] < 8 * prior["Estonia"]
+    assert prior["Estonia"] > 30 * prior["Heard & McDonald Islands"]
+
+
 def test_a_model_of_200_drawings_knows_that_a_photo_is_unfamiliar(zero_shot):
     lands = ("Borealia", "Verdania", "Palmera", "Aridia")
     drawn = zero_shot.features([scene(land, seed).crop((88, 0, 312, 224)) for seed in range(55) for land in lands])

@@ -14,8 +14,9 @@ from helpers import flags, put, run, snapshot, start, stop_at_checkpoint, weight
 import countrysense as cs
 from countrysense.data.thumbs import Thumbs
 from countrysense.model import backbone
-from countrysense.model.vit import Trunk
+from countrysense.predict.model import Model
 from countrysense.runtime import files, hardware
+from countrysense.train.frozen import FrozenBackbone
 
 pytestmark = pytest.mark.usefixtures("cpu_only")
 
@@ -58,15 +59,19 @@ def test_kills_at_random_moments_change_nothing(quick, recipe):
 
 def test_no_pass_over_the_photos_is_repeated(quick, trained, monkeypatch):
     """The run is stopped before every second chunk, in every stage, and started again."""
-    passes, real = [], Trunk.forward
+    passes = []
 
-    def trunk(self, pixels, *rest):
-        passes.append(len(pixels) if len(passes) % 2 == 0 else 0)
-        if not passes[-1]:
-            raise KeyboardInterrupt
-        return real(self, pixels, *rest)
+    def every_second(real):
+        def run_chunk(self, squares):
+            passes.append(len(squares) if len(passes) % 2 == 0 else 0)
+            if not passes[-1]:
+                raise KeyboardInterrupt
+            return real(self, squares)
 
-    monkeypatch.setattr(Trunk, "forward", trunk)
+        return run_chunk
+
+    monkeypatch.setattr(FrozenBackbone, "_run_trunk", every_second(FrozenBackbone._run_trunk))
+    monkeypatch.setattr(Model, "run", every_second(Model.run))
     for _ in range(24):
         with suppress(KeyboardInterrupt):
             cs.evaluate(cs.Config(work="w", **quick))

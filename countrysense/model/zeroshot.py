@@ -44,6 +44,7 @@ TEMPLATES = (
 )
 SCALE = 80.0  # from cosines to logits. CLIP's own 100 is too sure of itself here
 PRIOR = 0.55  # the power of a country's GDP: photos are taken where people live, and more where they are well off
+HEAD_START = 100_000  # added to it, so that small countries are not buried. An empty island gets next to none
 
 Encoder = Callable[[Sequence[str]], np.ndarray]  # a unit vector for each text
 
@@ -77,8 +78,8 @@ class ZeroShot:
         kinds = np.linalg.qr(by_template.mean(axis=1).T)[0]
         world = world - world @ kinds @ kinds.T
         world = unit(world) * np.linalg.norm(world, axis=1).mean()
-        gdp = borders.gdp()
-        prior = PRIOR * np.log([100 + gdp.get(code, 0) for code in countries.names()])  # millions of dollars
+        gdp = np.array([borders.gdp().get(code, 0) for code in countries.names()])  # millions of dollars
+        prior = PRIOR * np.log(100 + gdp + np.minimum(10 * gdp, HEAD_START))
         return cls(projection, scenes, world, prior.astype(np.float32))
 
     def embed(self, features: np.ndarray) -> np.ndarray:
