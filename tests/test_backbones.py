@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_image
 
 import countrysense as cs
 from benchmarks.evidence import falls
-from countrysense.data import splitting
+from countrysense.data import countries, splitting
 from countrysense.model import backbone
 from countrysense.predict import evidence
 from countrysense.predict.familiarity import Familiarity
@@ -137,7 +137,7 @@ def test_no_uninhabited_island_is_guessed(zero_shot):
 def test_the_prior_does_not_bury_a_small_country(zero_shot):
     prior = dict(zip(zero_shot.countries, np.exp(zero_shot.zero_shot.prior), strict=True))
     assert prior["Germany"] < 8 * prior["Estonia"]
-    assert prior["Estonia"] > 30 * prior["Heard & McDonald Islands"]
+    assert prior["Estonia"] > 30 * prior[countries.translate("HM")]
 
 
 def test_a_model_of_200_drawings_knows_that_a_photo_is_unfamiliar(zero_shot):
