@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/package
 	$(BIN)/countrysense run demo
-	$(BIN)/python -c "from countrysense.data import demo; demo.draw('Palmera', 100).save('countrysense-demo/new-scene.jpg')"
+	$(BIN)/python -c "from countrysense.data import demo; demo.draw('Palmera', 100).save('countrysense-demo/new-scene.jpg', quality=95)"
 	$(BIN)/countrysense predict countrysense-demo/new-scene.jpg --model countrysense-demo
 
 test: .venv/tools

@@ -11,6 +11,8 @@ from PIL import Image
 import countrysense as cs
 from countrysense.train import augment, phase
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lessons(monkeypatch):
