@@ -26,6 +26,7 @@ from countrysense.steps.recipe import Recipe
 from countrysense.train import frozen, phase, tokens
 from countrysense.train.loss import Loss
 
+pytestmark = pytest.mark.slow
 needs_gpu = pytest.mark.skipif(not hardware.gpu_works(), reason="there is no GPU")
 
 

@@ -21,6 +21,9 @@ def src(work, scenes):
     return Path("src")
 
 
+pytestmark = pytest.mark.slow
+
+
 def same_weights(a, b):
     return all(torch.equal(a[name], b[name]) for name in a)
 

@@ -18,7 +18,7 @@ from countrysense.predict.model import Model
 from countrysense.runtime import files, hardware
 from countrysense.train.frozen import FrozenBackbone
 
-pytestmark = pytest.mark.usefixtures("cpu_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cpu_only")]
 
 
 def same_model(a, b, preset="fast"):
@@ -27,7 +27,6 @@ def same_model(a, b, preset="fast"):
         assert Path(a, preset, name).read_bytes() == Path(b, preset, name).read_bytes()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe", [{"preset": "fast", "optimizer": "muon", "epochs": 8}, {"preset": "classic", "epochs": 3}]
 )
@@ -91,7 +90,6 @@ def test_tokens_go_when_the_model_is_saved_or_after_a_week(quick, monkeypatch):
     assert [home.exists() for home in homes] == [False, True, False]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["delete", "truncate", "flip"])
 def test_any_lost_or_damaged_file_is_rebuilt(work, trained, harm):
     for name in sorted(set(snapshot(trained)) - {"countrysense.json", "stamps/times.json"}):
@@ -148,7 +146,6 @@ def test_a_run_resumes_in_another_precision_past_a_damaged_checkpoint(work, monk
     assert "Resuming phase 2 at step 5 of 25" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("machines", [1, 2])
 def test_two_runs_at_once(quick, trained, cache, machines):
     caches = [cache, cache if machines == 1 else "another machine"]
