@@ -111,7 +111,7 @@ def install() -> Device:
         (Hardware, "free_memory", lambda self: MEMORY),
         (Tensor, "to", waiting(Tensor.to, is_plain_copy)),
         *((Tensor, name, waiting(getattr(Tensor, name))) for name in ("cpu", "tolist", "item")),
-        *((module, "unpack", unpack) for module in (tokens, frozen, batches)),
+        (tokens, "unpack", unpack),
         *((module, "to_pixels", lambda squares: squares) for module in (frozen, batches, model)),
         (tokens.TokensOnDevice, "write", lambda *_: None),
         (tokens.TokensOnDevice, "tokens", gather),

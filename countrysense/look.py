@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from . import console, stages
+from . import console, notebook, stages
 from .data import cleaning, photo
 from .model import backbone, views
 from .model.vit import Vit
@@ -24,7 +24,6 @@ from .report.summary import Section, Summary
 from .runtime import files
 from .runtime.hardware import Hardware
 from .runtime.settings import Config
-from .steps import evaluation
 from .steps.outputs import outputs_of
 from .steps.photos import frozen_over, grouping_features
 from .steps.work import opened
@@ -87,13 +86,10 @@ def logits(cfg: Config, part: str) -> tuple[Tensor, Tensor]:
 
     The model is trained if there is none. Countries that cleaning dropped have the last columns, and no photo here.
     """
-    with opened(cfg) as work:
-        if evaluation.asks_to_train(work):
-            stages.finetune(work)
+    with opened(notebook.trained(cfg)) as work:
         model = Model.load(work.run_folder / "model", work.hardware())
-    photos = pd.DataFrame(model.info.photos).query("not small and (split == @part or role == @part)")
-    truth = model.info.labels.of(photos)[:, 0]
-    with opened(cfg) as work:
+        photos = pd.DataFrame(model.info.photos).query("not small and (split == @part or role == @part)")
+        truth = model.info.labels.of(photos)[:, 0]
         outputs = outputs_of(model, work.root, list(photos.id[truth >= 0]), "Testing")
     return torch.from_numpy(outputs.logits[:, : len(model.countries)]), torch.from_numpy(truth[truth >= 0])
 

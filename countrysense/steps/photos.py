@@ -29,13 +29,14 @@ def judged(work: Work, source: Source) -> pd.DataFrame:
     cfg, photos = work.cfg, work.thumbs.table(source.photos)
 
     def build() -> Files:
+        measured = photos
         while True:
-            verdicts = cleaning.judge_photos(work.thumbs.table(source.photos), work.thumbs, cfg)
-            verdicts = cleaning.judge_countries(verdicts, cfg)
+            verdicts = cleaning.judge_countries(cleaning.judge_photos(measured, work.thumbs, cfg), cfg)
             needed = verdicts.glanced & verdicts.reason.isin(["", "small_country"])
             if not needed.any():
                 break
             read_in_full(work, verdicts[needed])
+            measured = work.thumbs.table(source.photos)
         dropped = verdicts.reason != ""
         return {
             "clean/verdicts.json": dump(verdicts[["reason", "value", "duplicate_of"]]),

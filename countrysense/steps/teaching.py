@@ -61,8 +61,8 @@ def _check_has_not_seen(
     learnt = {name for name, part in rows if part == "train"} | set(teacher.about.get("also_seen", ()))
     seen = held_out.id.isin(learnt).to_numpy()
 
-    root = loading.work_folder_of(folder)
-    thumbs, foreign = Thumbs(root) if root else work.thumbs, sorted(learnt - set(ours.id))
+    root, foreign = loading.work_folder_of(folder), sorted(learnt - set(ours.id))
+    thumbs = work.thumbs if root is None or root == work.root.resolve() else Thumbs(root)
     at_hand = [name for name in foreign if thumbs.has_picture(name)]
     if at_hand:  # other files may still be the same pictures
         both = pd.concat([thumbs.table(pd.DataFrame({"id": at_hand})), held_out])
