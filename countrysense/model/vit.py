@@ -30,6 +30,14 @@ class Shape:
         return (self.size // self.patch) ** 2
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Each is (batch, heads, tokens, 64). torch does this in one call, but on a CPU in bfloat16 that call is slower."""
+    if query.dtype != torch.bfloat16 or bias is not None:
+        return F.scaled_dot_product_attention(query, key, value, bias)
+    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(-1, -2)
+    return scores.softmax(dim=-1) @ value
+
+
 class Attention(nn.Module):
     """Each token collects from the others, as much from each as its query matches that one's key."""
 
@@ -48,7 +56,7 @@ class Attention(nn.Module):
             key, value = F.linear(x, self.in_proj_weight[width:], self.in_proj_bias[width:]).chunk(2, dim=-1)
         else:
             query, key, value = F.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, dim=-1)
-        mixed = F.scaled_dot_product_attention(self.by_head(query), self.by_head(key), self.by_head(value), bias)
+        mixed = attend(self.by_head(query), self.by_head(key), self.by_head(value), bias)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
     def by_head(self, x: Tensor) -> Tensor:
@@ -70,7 +78,7 @@ class Mlp(nn.Module):
         if not self.quick_gelu:
             return self.c_proj(F.gelu(hidden))
         # QuickGELU is silu(1.702 h) / 1.702. In this form it copies the widest tensor less often.
-        hidden = F.silu(hidden.mul_(1.702), inplace=not hidden.requires_grad)
+        hidden = F.silu(hidden * 1.702) if hidden.requires_grad else F.silu(hidden.mul_(1.702), inplace=True)
         return F.linear(hidden, self.c_proj.weight / 1.702, self.c_proj.bias)
 
 
