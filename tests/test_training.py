@@ -15,7 +15,7 @@ from countrysense.data import thumbs
 from countrysense.model import backbone, views
 from countrysense.model.labels import Labels
 from countrysense.model.network import Network
-from countrysense.model.vit import Block, Trunk
+from countrysense.model.vit import Block, Trunk, attend
 from countrysense.runtime.hardware import Hardware
 from countrysense.train import frozen, muon, phase, tokens
 from countrysense.train.batches import Batches
@@ -149,6 +149,31 @@ def test_patches_are_dropped_where_the_setting_says(work, monkeypatch, early, fr
     assert {count for learns, count in seen if learns} == {5, 17}
 
 
+def test_augmented_training_runs_the_frozen_blocks_on_validation_photos_once(work, monkeypatch):
+    jobs, views_run, train, forward = [], [], phase.train_phase, Trunk.forward
+
+    def watched(job):
+        jobs.append(job)
+        with monkeypatch.context() as patch:
+            patch.setattr(Trunk, "forward", lambda *given: views_run.append(len(given[1])) or forward(*given))
+            return train(job)
+
+    monkeypatch.setattr(phase, "train_phase", watched)
+    cs.finetune(cs.Config(work=work, jitter=0.01, epochs=3))
+    (job,) = jobs
+    assert sum(views_run) == 3 * job.photos.trains.sum() + 2 * job.photos.tunes.sum()  # a frame has two views
+
+
+@pytest.mark.parametrize("queries", [1, 50])
+def test_attention_in_bfloat16_is_torchs_forwards_and_backwards(queries):
+    torch.manual_seed(0)
+    exact = [torch.randn(2, 3, count, 16, requires_grad=True) for count in (queries, 50, 50)]
+    expected, found = F.scaled_dot_product_attention(*exact), attend(*(part.bfloat16() for part in exact)).float()
+    same(found, expected, 0.03)
+    direction = torch.randn_like(found)
+    same(torch.autograd.grad(found, exact, direction), torch.autograd.grad(expected, exact, direction), 0.03)
+
+
 def test_small_countries_are_helped():
     countries, labels = np.array([0] * 900 + [1] * 100), Labels(["a", "b"], [])
     batches = Batches.__new__(Batches)
@@ -256,16 +281,20 @@ assert not any("gloo" in name for name in threads), threads
 
 
 @pytest.mark.slow
-def test_two_processes_match_one_and_resume(trained, quick, monkeypatch, cpu_only):
+@pytest.mark.parametrize("jitter", [0.0, 0.1])  # with cached tokens and without
+def test_two_processes_match_one_and_resume(work, quick, monkeypatch, cpu_only, jitter):
+    quick = quick | {"jitter": jitter}
+    cs.finetune(cs.Config(work=work, **quick))
     stop_at_checkpoint(monkeypatch, 3)
     with pytest.raises(KeyboardInterrupt):
         cs.finetune(cs.Config(work="two", checkpoint_seconds=0, **quick))
-    launch = ("--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29641", put("main.py", WATCHED))
+    port = 29641 + bool(jitter)  # the two may run at once
+    launch = ("--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", put("main.py", WATCHED))
     out, err = run(*launch, "run", *flags(quick), "--work=two", module="torch.distributed.run", GLOO_SOCKET_IFNAME="lo")
     assert err.count("Resuming phase 2 at step 3") == out.count("Phase 2 of fast") == 1
     assert "2 x CPU" in out
-    assert history("two") == pytest.approx(history(trained), abs=1e-4)
-    same(weights("two")["head.weight"], weights(trained)["head.weight"], 1e-4)
+    assert history("two") == pytest.approx(history(work), abs=1e-4)
+    same(weights("two")["head.weight"], weights(work)["head.weight"], 1e-4)
     assert not Path("two/fast/model-previous").exists()
 
 

@@ -3,6 +3,7 @@
 Other threads read the next photos and store the last results, so the one that drives the device never waits.
 """
 
+import copy
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -69,6 +70,12 @@ class FrozenBackbone:
         self.key = f"{fingerprint.of_backbone(name)}-{view_setting}"
         self.thumbs = Thumbs.for_input(work, self.shape.size)
         self.cache: TokenCache | None = None
+
+    def only(self, rows: np.ndarray) -> "FrozenBackbone":
+        """The same weights over some of the photos, which then have a cache of their own."""
+        part = copy.copy(self)
+        part.ids, part.cache = [self.ids[row] for row in rows], None
+        return part
 
     def keep_tokens_in(self, scratch: Path) -> None:
         """From now on, keep the tokens that a pass computes: on the GPU, or else on up to half of the free disk."""
