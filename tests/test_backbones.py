@@ -68,7 +68,12 @@ def test_streetclips_format_gives_the_features_of_transformers(work, tmp_path, s
         ours = torch.nn.functional.normalize(features(name, pixels) @ backbone.load(name, CPU).proj)
         torch.testing.assert_close(ours, both.image_embeds, rtol=0, atol=1e-4)
         np.testing.assert_allclose(backbone.text_features(name, ["a road"]), both.text_embeds, atol=1e-5)
-    cs.probe(cs.Config(shutil.copytree(scenes, "src"), work=work, backbone=name, epochs=1))
+    cs.clean(cs.Config(shutil.copytree(scenes, "src"), work=work))
+    shutil.move("src", "elsewhere")
+    with pytest.raises(cs.UserError, match="needs the photos at 336 px, and .*src is gone"):
+        cs.probe(cs.Config(work=work, backbone=name))
+    shutil.move("elsewhere", "src")
+    cs.probe(cs.Config(work=work, backbone=name, epochs=1))
     shutil.rmtree("src")
     assert cs.evaluate(cs.Config(work=work, backbone=name)).metrics["photos"] == 16
     assert any((work / "thumbs/336").iterdir())

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..console import SettingError, UserError, say
+from ..console import SettingError
 from ..data import cleaning
 from ..data.sources import Source, frame
 from ..report import describe
 from ..runtime import fingerprint
 from ..runtime.files import key_of, to_csv
 from ..runtime.workdir import Files
-from .scan import dump, fetch_again, read_in_full
+from .scan import dump, read_in_full, read_larger
 from .work import Work
 
 if TYPE_CHECKING:
@@ -58,12 +58,7 @@ def frozen_over(work: Work, photos: pd.DataFrame, name: str, views: int, for_tra
 
     cfg = work.cfg
     frozen = FrozenBackbone(name, views, cfg.blocks, work.root, photos.id, work.hardware())
-    missing = {id_ for id_ in photos.id if id_ not in frozen.thumbs}
-    if missing:
-        say(f"This backbone takes {frozen.shape.size} px, so the photos are read again.")
-        again = work.source.photos[work.source.photos.id.isin(missing)]
-        if set(frozen.thumbs.scan(fetch_again(work), again)) != missing:
-            raise UserError("The source has changed since it was cleaned. Run again.")
+    read_larger(work, frozen.thumbs, photos.id)
     if for_training and (name, views) == (cfg.backbone, cfg.views) and can_cache_tokens(cfg):
         frozen.keep_tokens_in(work.scratch())
     return frozen

@@ -1,6 +1,7 @@
 """From a source to the table of its photos, each with its thumbnail stored."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..config import NAMED_SOURCES
 from ..console import SettingError, UserError, counted, say
 from ..data import archives, downloads, sources, surplus, walking
 from ..data.sources import Source, frame
+from ..data.thumbs import Thumbs
 from ..runtime import files
 from .work import Work
 
@@ -87,16 +89,32 @@ def _is_gone(path: Path, last: Source) -> bool:
 
 def read_in_full(work: Work, glanced: pd.DataFrame) -> None:
     """Photos that were only glanced at are wanted after all."""
-    say(f"{counted(len(glanced))} that lay beyond the cap are needed now, so the source is read again.")
-    root = fetch_again(work)
-    if not files.exists(root / glanced.file.iloc[0]):
-        raise SettingError(f"These settings need photos that lay beyond the cap, and {work.cfg.source} is gone.")
-    if work.thumbs.scan(root, glanced) != list(glanced.id):
-        raise UserError("The source has changed since it was read. Run again.")
+    root = _read_again(
+        work, work.thumbs, glanced, f"These settings need {counted(len(glanced))} that lay beyond the cap"
+    )
     surplus.read_copies(work.thumbs, root, work.source.photos, work.cfg)
 
 
-def fetch_again(work: Work) -> Path:
+def read_larger(work: Work, thumbs: Thumbs, ids: Iterable[str]) -> None:
+    """A backbone with a larger input has thumbnails of its own. Make those that these photos of the source lack."""
+    photos = work.source.photos
+    missing = photos[photos.id.isin({name for name in ids if name not in thumbs})]
+    if len(missing):
+        _read_again(work, thumbs, missing, f"This backbone needs the photos at {thumbs.size} px")
+
+
+def _read_again(work: Work, thumbs: Thumbs, photos: pd.DataFrame, why: str) -> Path:
+    """Gives the root of the source's files."""
+    root = _fetch_again(work)
+    if not files.exists(root / photos.file.iloc[0]):
+        raise SettingError(f"{why}, and {work.cfg.source} is gone.")
+    say(f"{why}, so the source is read again.")
+    if thumbs.scan(root, photos) != list(photos.id):
+        raise UserError("The source has changed since it was read. Run again.")
+    return root
+
+
+def _fetch_again(work: Work) -> Path:
     """The root of the source's files, which a scan that was up to date has not fetched."""
     path = downloads.fetch(work.cfg)
     if archives.is_zip(path):

@@ -113,8 +113,11 @@ def taught(work: Work, recipe: Recipe, labels: Labels) -> tuple[pd.DataFrame, np
     photos = pd.concat([own, unlabelled], ignore_index=True) if extra else own.copy()
     for backbone in (teacher.info.backbone, cfg.backbone):  # one of them may take larger thumbnails
         larger = frozen_over(work, own, backbone, cfg.views, for_training=False).thumbs
-        if missing := {name for name in extra if name not in larger}:
-            _read_larger(work, larger, missing)
+        if cfg.unlabelled == "over_cap":
+            scan.read_larger(work, larger, extra)
+        elif not all(name in larger for name in extra):
+            source = sources.without_labels(Path(cfg.unlabelled))
+            larger.scan(source.root, source.photos)
 
     rows = np.flatnonzero(photos.trains)
     outputs = outputs_of(teacher, work.root, list(photos.id[rows]), "Asking the teacher")
@@ -133,12 +136,3 @@ def taught(work: Work, recipe: Recipe, labels: Labels) -> tuple[pd.DataFrame, np
     targets[rows] = soft
     photos.loc[len(own) :, "country"] = np.array(labels.countries)[targets[len(own) :].argmax(1)]
     return photos, targets
-
-
-def _read_larger(work: Work, thumbs: Thumbs, wanted: set[str]) -> None:
-    if work.cfg.unlabelled == "over_cap":
-        photos = work.source.photos
-        thumbs.scan(scan.fetch_again(work), photos[photos.id.isin(wanted)])
-    else:
-        source = sources.without_labels(Path(work.cfg.unlabelled))
-        thumbs.scan(source.root, source.photos)
