@@ -75,14 +75,22 @@ def at_scale(count: int = 500_000) -> None:
     print(f"{count} hashes: {time.perf_counter() - start:.1f} s, {memory:.2f} GB, right: {(original == picture).all()}")
 
 
-def fixed_camera(count: int) -> None:
-    """One scene under changing weather and traffic: all hashes are near, and no two frames are copies."""
+def camera_frames(count: int, copies: int) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes and sketches of one scene under changing noise. The last are brighter copies of the first."""
     rng = np.random.default_rng(0)
-    sketches = (rng.integers(40, 200, (32, 32)) + rng.normal(0, 18, (count, 32, 32))).clip(0, 255).astype(np.uint8)
+    sketches = rng.integers(40, 200, (32, 32)) + rng.normal(0, 18, (count, 32, 32))
     hashes = np.packbits(rng.random((count, 64)) < np.r_[[0.3] * 10, [0] * 54], axis=1).view(np.int64).ravel()
+    sketches[-copies:] = 1.05 * sketches[:copies] + rng.normal(0, 2, (copies, 32, 32))
+    hashes[-copies:] = hashes[:copies]
+    return hashes, sketches.clip(0, 255).astype(np.uint8)
+
+
+def fixed_camera(count: int, copies: int = 500) -> None:
+    hashes, sketches = camera_frames(count, copies)
     start, ids = time.perf_counter(), list(map(str, range(count)))
     original = duplicates.originals(ids, hashes, sketches.__getitem__, Config.hash_distance, Config.copy_similarity)
-    print(f"{count} frames of one camera: {time.perf_counter() - start:.1f} s, {len(set(original))} kept")
+    seconds, found = time.perf_counter() - start, (original[-copies:] == np.arange(copies)).sum()
+    print(f"{count} frames of one camera: {seconds:.1f} s, {len(set(original))} kept, {found} of {copies} copies found")
 
 
 if __name__ == "__main__":
@@ -94,5 +102,5 @@ if __name__ == "__main__":
         planted(sorted(path for folder in args.folders for path in folder.rglob("*.jpg")), args.copies)
     else:
         at_scale()
-        for frames in (8000, 30_000):
+        for frames in (8000, 30_000, 100_000):
             fixed_camera(frames)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance
 
 import countrysense as cs
-from countrysense.data import duplicates, photo, surplus
+from benchmarks.duplicates import camera_frames
+from countrysense.data import crowds, duplicates, photo, surplus
 from countrysense.data.thumbs import Thumbs
 from countrysense.runtime.files import digest
 
@@ -116,6 +117,24 @@ def test_originals_equal_a_plain_search_whatever_the_blocks(seed):
     with patch.multiple(duplicates, BLOCK=7, RIVALS=5):
         found = duplicates.originals(list(map(str, range(60))), hashes, lambda rows: sketches[rows], 6, 0.93)
     assert found.tolist() == expected
+
+
+def test_a_fixed_cameras_copies_are_found_in_comparisons_that_grow_as_its_frames(monkeypatch):
+    pairs, rivals = {}, crowds.Crowd.rivals
+
+    def counted(self, block, *rest):
+        found = rivals(self, block, *rest)
+        pairs[len(self.met)] = pairs.get(len(self.met), 0) + len(block) * len(found)
+        return found
+
+    monkeypatch.setattr(crowds.Crowd, "rivals", counted)
+    monkeypatch.setattr(crowds, "CROWD", 100)
+    monkeypatch.setattr(duplicates, "BLOCK", 32)
+    for count in (1000, 4000):
+        hashes, sketches = camera_frames(count, copies=200)
+        original = duplicates.originals(list(map(str, range(count))), hashes, sketches.__getitem__, 6, 0.93)
+        assert original.tolist() == [*range(count - 200), *range(200)]
+    assert pairs[4000] < 6 * pairs[1000]  # every pair would be 16 times as many
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from ..console import progress
+from .crowds import Crowd
 
 Sketches = Callable[[list[int]], Iterable[np.ndarray]]
 BLOCK = 512  # photos that are compared with the originals at a time
@@ -53,20 +54,24 @@ def originals(ids: list[str], hashes: np.ndarray, sketches: Sketches, distance: 
     distinct, hashes = np.sort(first), hashes.view(np.uint64)
     suspects = distinct[has_neighbour(hashes[distinct], distance)]
     hashes, detail = hashes[suspects], np.empty((len(suspects), 900), np.int16)  # 500,000 take under a gigabyte
+    crowd = Crowd(len(suspects))
 
     def alike(block: np.ndarray, rivals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rivals that have a hash near some photo's, and (photos, those) similarities: -1 where it is not near."""
         is_near = np.bitwise_count(hashes[block, None] ^ hashes[rivals]) <= distance
         some = is_near.any(axis=0)
-        products = (detail[block] / np.float32(UNIT**2)) @ detail[rivals[some]].astype(np.float32).T
-        return rivals[some], np.where(is_near[:, some], products, -1)
+        rivals, is_near = rivals[some], is_near[:, some]
+        crowd.met[rivals] += is_near.sum(axis=0)
+        products = (detail[block] / np.float32(UNIT**2)) @ detail[rivals].astype(np.float32).T
+        return rivals, np.where(is_near, products, -1)
 
     match = np.arange(len(suspects))  # the original of each suspect, as a place among the suspects
     for start in progress(range(0, len(suspects), BLOCK), "Comparing look-alikes", unit="block"):
         block = match[start : start + BLOCK].copy()
-        detail[block] = np.rint(edges(np.stack(list(sketches(suspects[block].tolist())))) * UNIT)
-        best = np.full(len(block), -1, np.float32)
-        closest, earlier = block.copy(), np.flatnonzero(match[:start] == np.arange(start))
+        drawn = np.stack(list(sketches(suspects[block].tolist())))
+        detail[block] = np.rint(edges(drawn) * UNIT)
+        best, closest = np.full(len(block), -1, np.float32), block.copy()
+        earlier = crowd.rivals(block, drawn, np.flatnonzero(match[:start] == np.arange(start)))
         for some in range(0, len(earlier), RIVALS):
             rivals, scores = alike(block, earlier[some : some + RIVALS])
             if len(rivals):
