@@ -81,7 +81,6 @@ def fake_cuda(monkeypatch, tiny):
         monkeypatch.delattr(FakeTensor, "tolist")  # its own reads number by number, unlike a real tensor's
         monkeypatch.setattr(torch.cuda, "Event", Mock())
         monkeypatch.setattr(frozen, "held", [])
-        monkeypatch.setattr(phase, "held", frozen.held)
         with FakeTensorMode(allow_non_fake_inputs=True), host:
             yield host
 
@@ -102,8 +101,7 @@ def test_training_keeps_to_the_gpu_and_waits_for_it_once_a_step(work, fake_cuda,
     assert {parameter.device.type for parameter in network.parameters()} == {"cuda"}
     assert [epoch["epoch"] for epoch in history] == [0, 1]
     assert [host.waits.count(step) for step in range(1, host.steps)] == [1] * 4
-    (held,) = frozen.held
-    assert set(held.views) == set(job.photos.id[job.photos.tunes] if settings else job.photos.id)
+    assert len(frozen.held) == (not settings)
 
 
 def test_a_tensor_on_the_wrong_device_is_caught(work, fake_cuda, monkeypatch):

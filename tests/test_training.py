@@ -17,6 +17,7 @@ from countrysense.model.labels import Labels
 from countrysense.model.network import Network
 from countrysense.model.vit import Block, Trunk, attend
 from countrysense.runtime.hardware import Hardware
+from countrysense.steps.recipe import Recipe
 from countrysense.train import frozen, muon, phase, tokens
 from countrysense.train.batches import Batches
 from countrysense.train.loss import Loss
@@ -283,7 +284,7 @@ assert not any("gloo" in name for name in threads), threads
 @pytest.mark.slow
 @pytest.mark.parametrize("jitter", [0.0, 0.1])  # with cached tokens and without
 def test_two_processes_match_one_and_resume(work, quick, monkeypatch, cpu_only, jitter):
-    quick = quick | {"jitter": jitter}
+    quick = quick | {"jitter": jitter, "val_share": 0.3}  # enough for both processes to validate
     cs.finetune(cs.Config(work=work, **quick))
     stop_at_checkpoint(monkeypatch, 3)
     with pytest.raises(KeyboardInterrupt):
@@ -296,6 +297,24 @@ def test_two_processes_match_one_and_resume(work, quick, monkeypatch, cpu_only, 
     assert history("two") == pytest.approx(history(work), abs=1e-4)
     same(weights("two")["head.weight"], weights(work)["head.weight"], 1e-4)
     assert not Path("two/fast/model-previous").exists()
+
+
+@pytest.mark.parametrize("jitter", [0.0, 0.1])
+def test_processes_share_out_each_batch_whichever_of_them_has_a_cache(work, jitter):
+    cfg = cs.Config(work=work, jitter=jitter)
+    recipe = Recipe.of(cfg, cs.split(cfg).made)
+    photos, labels, shares = recipe.photos, recipe.labels(), []
+    for rank in range(2):
+        hardware = Hardware("float32", "cpu")
+        hardware.rank, hardware.world = rank, 2
+        own = frozen.FrozenBackbone(cfg.backbone, 2, 4, work, photos.id, hardware)
+        if rank == 0:
+            own.keep_tokens_on_disk(Path("scratch"))
+        batches = Batches(own, np.flatnonzero(photos.trains), labels.of(photos), labels, recipe.cfg, phase=2)
+        shares.append([batches.own_places(rows) for rows in batches.steps])
+    for rows, first, second in zip(batches.steps, *shares, strict=True):
+        assert sorted([*first, *second]) == list(range(len(rows)))
+        assert not jitter or abs(len(first) - len(second)) <= 1
 
 
 def clusters(sizes, spread=0.5):

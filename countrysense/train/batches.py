@@ -104,14 +104,18 @@ class Batches:
 
     def read(self, step: int) -> dict[str, Tensor]:
         """A batch on the CPU, with a row for each photo. Under torchrun, only this process's photos."""
-        rows, hardware, samples = self.steps[step], self.frozen.hardware, []
-        places = np.arange(hardware.rank, len(rows), hardware.world)  # even shares, so that no process waits
-        if self.frozen.cache:  # each has the tokens of its own photos only
-            places = np.flatnonzero(self.frozen.mine(rows))
-        for place in places:
+        rows, samples = self.steps[step], []
+        for place in self.own_places(rows):
             rng = np.random.default_rng([*self.seed, self.cfg.epochs + step, int(place)])
             samples.append(self.sample(rows[place], self.patches_at(step), rng))
-        return hardware.stacked(samples) if samples else {}
+        return self.frozen.hardware.stacked(samples) if samples else {}
+
+    def own_places(self, rows: np.ndarray) -> np.ndarray:
+        """This process's share of a batch. The settings choose the rule, so all processes use the same one."""
+        if can_cache_tokens(self.cfg, self.own_augment):  # each has the tokens of its own photos only
+            return np.flatnonzero(self.frozen.mine(rows))
+        hardware = self.frozen.hardware
+        return np.arange(hardware.rank, len(rows), hardware.world)  # even shares, so that none waits
 
     def sample(self, row: int, kept: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """One photo's input and its random choices. All are drawn always, so no setting changes another's draw."""

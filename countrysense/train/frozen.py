@@ -78,8 +78,8 @@ class FrozenBackbone:
         return part
 
     def keep_tokens_in(self, scratch: Path) -> None:
-        """From now on, keep the tokens that a pass computes: on the GPU, or else on up to half of the free disk."""
-        folder, hardware = scratch / f"{self.key}-{self.opened}-{self.hardware.dtype}", self.hardware
+        """From now on, keep the tokens that a pass computes: on the GPU, or else on the disk."""
+        folder, hardware = self._tokens_folder(scratch), self.hardware
         if held and held[0].key == folder and held[0].views.keys() >= set(self.ids):
             self.cache = held[0]
             return
@@ -92,10 +92,17 @@ class FrozenBackbone:
                 self.cache = TokensOnDevice(folder, counts, self.shape, hardware)
                 held.append(self.cache)
                 return
-        cache = TokensOnDisk(folder, self.shape, hardware)
-        views_needed = sum(name not in cache for name in self.ids) * self.views / hardware.world
-        if views_needed * view_bytes < shutil.disk_usage(files.cache_dir()).free / 2:
+        self.keep_tokens_on_disk(scratch)
+
+    def keep_tokens_on_disk(self, scratch: Path) -> None:
+        """Unless they would take over half of what is free."""
+        cache = TokensOnDisk(self._tokens_folder(scratch), self.shape, self.hardware)
+        views_needed = sum(name not in cache for name in self.ids) * self.views / self.hardware.world
+        if views_needed * cache.view.itemsize < shutil.disk_usage(files.cache_dir()).free / 2:
             self.cache = cache
+
+    def _tokens_folder(self, scratch: Path) -> Path:
+        return scratch / f"{self.key}-{self.opened}-{self.hardware.dtype}"
 
     def mine(self, rows: np.ndarray) -> np.ndarray:
         """Under torchrun, which rows this process handles. Each needs the tokens of its own photos only."""

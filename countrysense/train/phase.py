@@ -51,20 +51,23 @@ def train_phase(phase: Phase) -> tuple[Network, History]:
     train, tune = np.flatnonzero(photos.trains), np.flatnonzero(photos.tunes)
 
     frozen = FrozenBackbone(cfg.backbone, cfg.views, cfg.blocks, Path(cfg.work), photos.id, hardware)
+    scratch = WorkFolder(cfg.work).scratch()
     if can_cache_tokens(cfg, phase.augment):
-        cached, cached_rows, tune_rows = frozen, np.concatenate([train, tune]), tune
+        frozen.keep_tokens_in(scratch)
+        frozen.fill_cache(np.concatenate([train, tune]))
+        for_validation, tune_rows = frozen, tune
     else:  # training photos change in every epoch, but validation photos do not
         held.clear()  # another run's tokens would only take the GPU's memory
-        cached = frozen.only(tune)
-        cached_rows = tune_rows = np.arange(len(tune))
-    cached.keep_tokens_in(WorkFolder(cfg.work).scratch())
-    cached.fill_cache(cached_rows)
+        for_validation, tune_rows = frozen.only(tune), np.arange(len(tune))
+        for_validation.keep_tokens_on_disk(scratch)
+        for_validation.fill_cache(tune_rows)
     batches = Batches(frozen, train, truth, labels, cfg, phase.number, phase.augment, phase.targets)
     labelled = np.flatnonzero(photos.trains & (photos.split == "train"))  # not those that only a teacher labels
     loss = Loss(labels, truth[labelled, 0], cfg, hardware.device, phase.loss)
 
     def validate(network: Network) -> dict[str, float]:
-        return validation_scores(logits_of(network, cached, tune_rows)[:, : labels.kept], truth[tune, 0])
+        logits = logits_of(network, for_validation, tune_rows)
+        return validation_scores(logits[:, : labels.kept], truth[tune, 0])
 
     while True:
         network = Network(frozen.vit, cfg.blocks, labels, cfg.dropout).eval()  # batches bring their dropout masks
