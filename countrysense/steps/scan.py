@@ -105,10 +105,11 @@ def read_larger(work: Work, thumbs: Thumbs, ids: Iterable[str]) -> None:
 
 def _read_again(work: Work, thumbs: Thumbs, photos: pd.DataFrame, why: str) -> Path:
     """Gives the root of the source's files."""
-    root = _fetch_again(work)
-    if not files.exists(root / photos.file.iloc[0]):
-        raise SettingError(f"{why}, and {work.cfg.source} is gone.")
+    source = work.cfg.source
+    if source not in NAMED_SOURCES and _is_gone(Path(source), work.source):
+        raise SettingError(f"{why}, and {source} is gone.")
     say(f"{why}, so the source is read again.")
+    root = _fetch_again(work)
     if thumbs.scan(root, photos) != list(photos.id):
         raise UserError("The source has changed since it was read. Run again.")
     return root
