@@ -76,11 +76,13 @@ def at_scale(count: int = 500_000) -> None:
 
 
 def camera_frames(count: int, copies: int) -> tuple[np.ndarray, np.ndarray]:
-    """The hashes and sketches of one scene under changing noise. The last are brighter copies of the first."""
+    """The hashes and sketches of one scene under changing light and noise. The last are copies of the first."""
     rng = np.random.default_rng(0)
-    sketches = rng.integers(40, 200, (32, 32)) + rng.normal(0, 18, (count, 32, 32))
+    sketches = rng.integers(20, 180, (32, 32)) + rng.normal(0, 19, (count, 32, 32))
+    sketches[:, :12] = np.linspace(205, 250, 32)  # a sky that the brighter frames and copies clip
+    sketches = (sketches * rng.uniform(0.85, 1.1, (count, 1, 1))).clip(0, 255)
     hashes = np.packbits(rng.random((count, 64)) < np.r_[[0.3] * 10, [0] * 54], axis=1).view(np.int64).ravel()
-    sketches[-copies:] = 1.05 * sketches[:copies] + rng.normal(0, 2, (copies, 32, 32))
+    sketches[-copies:] = 1.1 * sketches[:copies] + rng.normal(0, 0.5, (copies, 32, 32))
     hashes[-copies:] = hashes[:copies]
     return hashes, sketches.clip(0, 255).astype(np.uint8)
 

@@ -167,6 +167,15 @@ def test_a_higher_cap_without_the_source_is_refused_and_forgotten(crowded):
     assert "Kept 16 of 59" in str(cs.clean(cs.Config(work="spared")))
 
 
+def test_a_higher_cap_without_the_zip_is_refused_and_forgotten(crowded):
+    archive = shutil.make_archive("photos", "zip", "src")
+    cs.clean(cs.Config(archive, work="zipped", min_images=3, max_images=10))
+    os.remove(archive)
+    with pytest.raises(cs.UserError, match="lay beyond the cap, and .*photos.zip is gone"):
+        cs.clean(cs.Config(work="zipped", max_images=30))
+    assert "Kept 16 of 59" in str(cs.clean(cs.Config(work="zipped")))
+
+
 def test_a_chain_of_near_matches_does_not_join_strangers():
     a, b = np.random.default_rng(0).integers(0, 255, (2, 32, 32))
     fade = np.stack([a + (b - a) * share for share in np.linspace(0, 1, 30)])

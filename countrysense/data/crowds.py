@@ -1,7 +1,7 @@
 """Frames of a fixed camera all have near hashes, and comparing every pair of them would take too long.
 
-So an original that has met thousands of photos joins a crowd. A later photo meets only those of the crowd whose
-outline is nearest to its own, which a k-d tree finds. Among ordinary photos no crowd forms.
+So an original that has met thousands of photos joins a crowd. Later photos meet only those of the crowd whose
+outlines are nearest to theirs, which a k-d tree finds. Among ordinary photos no crowd forms.
 """
 
 from typing import TYPE_CHECKING
@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
 CROWD = 2000  # photos that an original must have met, and originals that join the crowd at a time
-NEAREST = 4  # of the crowd, that a photo meets
+NEAREST = 4  # of the crowd, that each photo of a block brings in
 
 
 def outlines(sketches: np.ndarray) -> np.ndarray:
     """The light and dark of each 32x32 sketch in 16 numbers, whatever its brightness."""
-    x = sketches.reshape(-1, 4, 8, 4, 8).mean(axis=(2, 4)).reshape(-1, 16)
+    x = np.minimum(sketches, np.median(sketches, axis=(1, 2), keepdims=True))  # a brighter copy's sky may be clipped
+    x = x.reshape(-1, 4, 8, 4, 8).mean(axis=(2, 4)).reshape(-1, 16)
     x -= x.mean(axis=1, keepdims=True)
     return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-6)
 
