@@ -46,6 +46,15 @@ def test_features_equal_stock_open_clips():
     np.testing.assert_allclose(backbone.text_features("ViT-B-16", texts), expected, atol=1e-5)
 
 
+@torch.no_grad()
+def test_bfloat16_gives_nearly_the_features_of_float32():
+    photos = [load_sample_image(name)[:224, :224] for name in ("china.jpg", "flower.jpg")]
+    pixels = torch.from_numpy(np.stack(photos))
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = features("ViT-B-16", pixels)
+    assert torch.cosine_similarity(rounded, features("ViT-B-16", pixels)).min() > 0.995
+
+
 @pytest.mark.parametrize("activation", ["quick_gelu", "gelu"])
 def test_streetclips_format_gives_the_features_of_transformers(work, tmp_path, scenes, activation):
     from transformers import CLIPConfig, CLIPModel
