@@ -21,7 +21,7 @@ from countrysense.model.network import Network
 from countrysense.model.vit import Trunk, Vit
 from countrysense.predict import folder
 from countrysense.predict.model import Model
-from countrysense.runtime import hardware
+from countrysense.runtime import hardware, threads
 from countrysense.steps.recipe import Recipe
 from countrysense.train import frozen, phase, tokens
 from countrysense.train.loss import Loss
@@ -81,6 +81,7 @@ def fake_cuda(monkeypatch, tiny):
         monkeypatch.delattr(FakeTensor, "tolist")  # its own reads number by number, unlike a real tensor's
         monkeypatch.setattr(torch.cuda, "Event", Mock())
         monkeypatch.setattr(frozen, "held", [])
+        monkeypatch.setattr(threads.Behind, "do", lambda _, job: job())  # the faking holds on this thread only
         with FakeTensorMode(allow_non_fake_inputs=True), host:
             yield host
 
